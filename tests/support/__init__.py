@@ -1,0 +1,39 @@
+"""Code objects and encodings for tests, made without hotswap's own code and without running LLVM.
+
+`build` links assembly text into a code object, `words` encodes it, and `fixture` reads a committed
+object. `assembly.py` describes the text, and `encodings.py` where the encodings come from.
+"""
+
+import json
+
+from support.assembly import assemble
+from support.encodings import FIXTURES, HAVE_LLVM, ROOT
+from support.linker import Options, link
+
+__all__ = ["FIXTURES", "HAVE_LLVM", "ROOT", "addresses", "build", "fixture", "manifest", "words"]
+
+
+def build(source, **options):
+    """Link `source` into a gfx1250 code object. `linker.Options` lists the options."""
+    return link(assemble(source), Options(**options)).image
+
+
+def addresses(source, **options):
+    """The address of each label, kernel and function, and of `data` and `bss`, in what `build` returns."""
+    return link(assemble(source), Options(**options)).addresses
+
+
+def words(text):
+    """The 32-bit words that LLVM makes of `text`."""
+    program = assemble(text)
+    return program.resolve(program.labels)
+
+
+def fixture(name):
+    """The bytes of `fixtures/objects/<name>.co`."""
+    return (FIXTURES / "objects" / f"{name.removesuffix('.co')}.co").read_bytes()
+
+
+def manifest():
+    """What is known about each committed object, by name."""
+    return json.loads((FIXTURES / "objects" / "manifest.json").read_text())["objects"]
