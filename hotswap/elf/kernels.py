@@ -1,0 +1,154 @@
+"""Kernels: their descriptors, joined to their metadata."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotswap.elf.metadata import MAX_WORKGROUP_SIZE, NAME, SGPR_COUNT, SYMBOL_NAME, VGPR_COUNT, Metadata
+from hotswap.elf.records import STT_OBJECT, Integers, Section, decode_name, locate
+from hotswap.elf.symbols import Symbols
+from hotswap.errors import BadInput, printable
+
+DESCRIPTOR = np.dtype(
+    {
+        "names": [
+            "group_segment_size", "private_segment_size", "kernarg_size", "entry_offset",
+            "rsrc3", "rsrc1", "rsrc2", "properties", "preload",
+        ],
+        "formats": ["<u4", "<u4", "<u4", "<i8", "<u4", "<u4", "<u4", "<u2", "<u2"],
+        "offsets": [0, 4, 8, 16, 44, 48, 52, 56, 58],
+        "itemsize": 64,
+    }
+)  # fmt: skip
+SUFFIX = b".kd"
+ENTRY_ALIGNMENT = 256
+VGPR_BLOCKS_MASK, VGPR_BLOCK, MAX_VGPRS = 0x3F, 16, 1024
+INST_PREF_SIZE_SHIFT, INST_PREF_SIZE_MASK, INST_PREF_UNIT = 4, 0xFF, 128
+LARGEST_WORKGROUP = 1024
+
+
+class Descriptor(NamedTuple):
+    """The fields of a kernel descriptor. `entry_offset` counts from the descriptor's own address."""
+
+    group_segment_size: int
+    private_segment_size: int
+    kernarg_size: int
+    entry_offset: int
+    rsrc3: int
+    rsrc1: int
+    rsrc2: int
+    properties: int
+    preload: int
+
+
+class Kernels:
+    """A row for each `.kd` symbol, in the order of the descriptors' addresses."""
+
+    def __init__(
+        self,
+        data: bytes,
+        sections: Sequence[Section],
+        code: Sequence[Section],
+        symbols: Symbols,
+        metadata: Metadata,
+    ) -> None:
+        self._metadata = metadata
+        rows = symbols.select(STT_OBJECT, [section for section in sections if section.allocated])
+        named = zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), strict=True)
+        found = sorted({(address, name) for address, name in named if name.endswith(SUFFIX)})
+        self._symbols = [name for _, name in found]
+        self.descriptors: Integers = np.array([address for address, _ in found], np.int64)
+
+        stored = sorted((s for s in sections if s.allocated and s.file_size), key=lambda s: s.address)
+        homes = locate(stored, self.descriptors, DESCRIPTOR.itemsize)
+        self._reject(homes < 0, "its descriptor lies outside the file")
+        self.section_numbers: Integers = np.array([s.number for s in stored], np.int64)[homes]
+        offsets = self.descriptors + np.array([s.offset - s.address for s in stored], np.int64)[homes]
+        windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(data, np.uint8), DESCRIPTOR.itemsize)
+        self._records = windows[offsets].reshape(-1).view(DESCRIPTOR)
+
+        self.entries: Integers = self.descriptors + self._records["entry_offset"]
+        self._reject(locate(code, self.entries, 4) < 0, "its entry lies outside the code")
+        self._reject(self.entries % 4 != 0, "its entry is not aligned to 4 bytes")
+        rsrc1, rsrc3 = self._records["rsrc1"].astype(np.int64), self._records["rsrc3"].astype(np.int64)
+        self.allocated_vgprs: Integers = ((rsrc1 & VGPR_BLOCKS_MASK) + 1) * VGPR_BLOCK
+        self.prefetch_bytes: Integers = (rsrc3 >> INST_PREF_SIZE_SHIFT & INST_PREF_SIZE_MASK) * INST_PREF_UNIT
+
+    def _reject(self, faulty: NDArray[np.bool_], complaint: str) -> None:
+        if faulty.any():
+            raise BadInput(f"kernel {printable(self.name(int(faulty.argmax()))[:200])}: {complaint}")
+
+    def __len__(self) -> int:
+        return len(self._symbols)
+
+    def name(self, row: int) -> str:
+        """The descriptor's symbol without `.kd`."""
+        return decode_name(self._symbols[row].removesuffix(SUFFIX))
+
+    def index(self, name: str) -> int:
+        """The row of a kernel, given its `name`, its descriptor's symbol or its metadata's `.name`."""
+        if name not in self._rows_by_name:
+            raise BadInput(f"no kernel named {printable(name)}")
+        return self._rows_by_name[name]
+
+    def descriptor(self, row: int) -> Descriptor:
+        return Descriptor._make(self._records[row].item())
+
+    def metadata(self, row: int) -> dict[str, Any] | None:
+        """The kernel's entry in `amdhsa.kernels`, freshly decoded."""
+        entry = int(self._entry_of_row[row])
+        return self._metadata.decode(entry) if entry >= 0 else None
+
+    @cached_property
+    def sgpr_counts(self) -> Integers:
+        """`.sgpr_count`, which includes VCC where it is used, or -1."""
+        return self._counts(SGPR_COUNT)
+
+    @cached_property
+    def vgpr_counts(self) -> Integers:
+        """`.vgpr_count`, or -1."""
+        return self._counts(VGPR_COUNT)
+
+    @cached_property
+    def max_workgroup_sizes(self) -> Integers:
+        sizes = self._counts(MAX_WORKGROUP_SIZE)
+        return np.where(sizes > 0, sizes, LARGEST_WORKGROUP)
+
+    def by_metadata_entry(self, counts: Integers) -> Integers:
+        """Counts by kernel row, rearranged by metadata entry."""
+        largest = np.zeros(len(self._metadata) + 1, np.int64)
+        np.maximum.at(largest, self._entry_of_row, counts)
+        return largest[self._first_twins]
+
+    def _counts(self, key: bytes) -> Integers:
+        largest = np.full(len(self._metadata) + 1, -1, np.int64)
+        np.maximum.at(largest, self._first_twins, self._metadata.counts(key))
+        return largest[self._entry_of_row]
+
+    @cached_property
+    def _entry_of_symbol(self) -> dict[bytes, int]:
+        return {symbol: entry for entry, symbol in reversed(self._metadata.strings(SYMBOL_NAME).items())}
+
+    @cached_property
+    def _entry_of_row(self) -> Integers:
+        return np.array([self._entry_of_symbol.get(symbol, -1) for symbol in self._symbols], np.int64)
+
+    @cached_property
+    def _first_twins(self) -> Integers:
+        """For each entry, the first with its symbol: a linker merges weak kernels but not their metadata."""
+        first = list(range(len(self._metadata)))
+        for entry, symbol in self._metadata.strings(SYMBOL_NAME).items():
+            first[entry] = self._entry_of_symbol[symbol]
+        return np.array(first, np.int64)
+
+    @cached_property
+    def _rows_by_name(self) -> dict[str, int]:
+        source_names = self._metadata.strings(NAME)
+        entries = enumerate(self._entry_of_row.tolist())
+        rows = {decode_name(source_names[entry]): row for row, entry in entries if entry in source_names}
+        rows.update((decode_name(symbol), row) for row, symbol in enumerate(self._symbols))
+        rows.update((self.name(row), row) for row in range(len(self)))
+        return rows

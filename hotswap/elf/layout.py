@@ -1,0 +1,294 @@
+"""Where appended code goes in memory, and where everything goes in the file.
+
+Invariants:
+- No address that code can name changes. Only a segment holding nothing but `.dynamic` and its padding moves.
+- The loaded part of the file keeps its order. Grown code opens a gap in it, a whole number of pages long.
+- After it come a new segment, the sections that are not loaded, and last the section header table.
+- File offsets are assigned in `Layout.to_bytes` and nowhere else.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from hotswap.elf.code_object import CodeObject
+from hotswap.elf.records import (
+    ADDRESS_LIMIT,
+    HEADER,
+    PF_R,
+    PF_X,
+    PT_LOAD,
+    PT_NOTE,
+    PT_PHDR,
+    SEGMENT,
+    SHF_ALLOC,
+    SHF_EXECINSTR,
+    SHT_DYNAMIC,
+    SHT_NOTE,
+    SHT_PROGBITS,
+    STT_SECTION,
+    SYMBOL,
+    Buffer,
+    Section,
+    Segment,
+    align,
+    splice,
+)
+
+NEW_SECTION = ".text.hotswap"
+UNLIMITED = ADDRESS_LIMIT
+PAGE, LARGEST_PAGE = 1 << 12, 1 << 21
+CODE_ALIGNMENT = 256
+
+
+class Room(NamedTuple):
+    """An address at which appended code can start, and how many bytes fit there."""
+
+    address: int
+    capacity: int
+
+
+def growth_room(obj: CodeObject) -> Room | None:
+    """The room directly after the last code section, if its segment can grow."""
+    if not obj.code_sections:
+        return None
+    code = obj.code_sections[-1]
+    home = _home(obj, code)
+    if home.end != code.end or home.file_end != code.file_end or _page_size(obj) > LARGEST_PAGE:
+        return None
+    if any(segment.offset < code.file_end < segment.file_end for segment in obj.segments):
+        return None
+    movable = _movable_segment(obj)
+    fixed = [s.address for s in obj.loads if s != movable]
+    fixed += [s.address for s in obj.sections if s.allocated and not (movable and _holds(movable, s))]
+    address = align(code.end, 4)
+    limit = min((start for start in fixed if start >= code.end), default=address + UNLIMITED)
+    capacity = (limit - address) // 4 * 4
+    return Room(address, capacity) if capacity > 0 else None
+
+
+def segment_room(obj: CodeObject) -> Room:
+    """The room in a new last segment, which starts with the enlarged program header table."""
+    table_size = (len(obj.segments) + 1) * SEGMENT.size
+    return Room(_new_segment_address(obj) + align(table_size, CODE_ALIGNMENT), UNLIMITED)
+
+
+def _new_segment_address(obj: CodeObject) -> int:
+    return align(obj.loads[-1].end, PAGE)
+
+
+def _page_size(obj: CodeObject) -> int:
+    return max(PAGE, *(segment.alignment for segment in obj.loads))
+
+
+def _holds(segment: Segment, section: Section) -> bool:
+    return section.allocated and segment.address <= section.address and section.end <= segment.end
+
+
+def _home(obj: CodeObject, section: Section) -> Segment:
+    return next(segment for segment in obj.loads if _holds(segment, section))
+
+
+def _movable_segment(obj: CodeObject) -> Segment | None:
+    """The segment of `.dynamic`, if it follows the code and holds nothing that a program can refer to."""
+    dynamic = next((s for s in obj.sections if s.type == SHT_DYNAMIC and s.allocated and s.size), None)
+    if dynamic is None or dynamic.address < obj.code_sections[-1].end:
+        return None
+    segment = _home(obj, dynamic)
+    members = [section for section in obj.sections if _holds(segment, section)]
+    if any(section != dynamic and section.name != ".relro_padding" for section in members):
+        return None
+    symbols = obj.symbols
+    inside = np.isin(symbols.sections, [section.number for section in members])
+    if set(symbols.raw_names(np.flatnonzero(inside & (symbols.types != STT_SECTION)))) - {b"_DYNAMIC"}:
+        return None
+    named = np.concatenate([obj.relocations["offset"], obj.relocations["value"]])
+    return None if ((segment.address <= named) & (named < segment.end)).any() else segment
+
+
+class _Tail:
+    """The parts that follow the loaded part of the original file."""
+
+    def __init__(self, offset: int) -> None:
+        self.parts: list[Buffer] = []
+        self._end = offset
+
+    def add(self, contents: Buffer, alignment: int) -> int:
+        """Returns the file offset of the contents."""
+        offset = align(self._end, alignment)
+        self.parts += bytes(offset - self._end), contents
+        self._end = offset + len(contents)
+        return offset
+
+
+class Layout:
+    """The headers and section contents of an output file, before they have file offsets."""
+
+    def __init__(self, obj: CodeObject, contents: dict[int, Buffer]) -> None:
+        self._obj = obj
+        self.sections = list(obj.sections)
+        self._segments = list(obj.segments)
+        self._contents = dict(contents)
+        self._growth: Buffer = b""
+        self._new_code: Buffer = b""
+
+    def contents(self, number: int) -> Buffer:
+        if number in self._contents:
+            return self._contents[number]
+        return self._obj.sections[number].contents(self._obj.data)
+
+    def replace(self, number: int, contents: Buffer) -> None:
+        """Give a section new contents. A loaded one that changes size leaves the image, so nothing shifts."""
+        self._contents[number] = contents
+
+    def grow_code(self, code: Buffer) -> None:
+        """Append to the last code section, at the address of `growth_room`."""
+        section = self._obj.code_sections[-1]
+        self._growth = bytes(-section.end % 4) + code
+        added = len(self._growth)
+        self.sections[section.number] = section._replace(size=section.size + added)
+        home = _home(self._obj, section)
+        grown = home._replace(file_size=home.file_size + added, memory_size=home.memory_size + added)
+        self._segments[self._segments.index(home)] = grown
+        movable = _movable_segment(self._obj)
+        if movable and movable.address < grown.end:
+            free = max(s.end for s in self._segments if s.type == PT_LOAD and s != movable)
+            page = _page_size(self._obj)
+            self._move(movable, align(align(free, page) - movable.address, page))
+
+    def _move(self, moved: Segment, distance: int) -> None:
+        for position, segment in enumerate(self._segments):
+            if moved.address <= segment.address < moved.end:
+                self._segments[position] = segment._replace(
+                    address=segment.address + distance, physical_address=segment.physical_address + distance
+                )
+        members = [section.number for section in self._obj.sections if _holds(moved, section)]
+        for number in members:
+            self.sections[number] = self.sections[number]._replace(
+                address=self.sections[number].address + distance
+            )
+        for number in self._obj.symbols.tables:
+            table = np.frombuffer(self.contents(number), SYMBOL).copy()
+            table["value"][np.isin(table["section"], members)] += distance
+            self.replace(number, table.tobytes())
+
+    def add_code_section(self, code: Buffer) -> None:
+        """Put code in a new section and segment, at the address of `segment_room`."""
+        self._new_code = code
+        names = self._obj.header.shstrndx
+        section = Section(
+            name=NEW_SECTION,
+            number=len(self.sections),
+            name_offset=len(self.contents(names)),
+            type=SHT_PROGBITS,
+            flags=SHF_ALLOC | SHF_EXECINSTR,
+            address=segment_room(self._obj).address,
+            offset=0,
+            size=len(code),
+            link=0,
+            info=0,
+            alignment=CODE_ALIGNMENT,
+            entry_size=0,
+        )
+        self.sections.append(section)
+        self.replace(names, b"".join([self.contents(names), NEW_SECTION.encode(), b"\0"]))
+
+    def to_bytes(self) -> bytes:
+        """Assign file offsets and join the parts. This uses the layout up."""
+        obj = self._obj
+        resized = {n for n, contents in self._contents.items() if len(contents) != obj.sections[n].file_size}
+        if not (resized or self._growth):
+            return b"".join(splice(obj.data, self._edits(self._contents)))
+
+        trailing = resized | {s.number for s in obj.sections[1:] if not s.allocated}
+        note_segments = self._moving_note_segments(trailing)
+        trailing.update(number for members in note_segments.values() for number in members)
+        kept_end = max(
+            obj.header.phoff + len(obj.segments) * SEGMENT.size,
+            *(s.file_end for position, s in enumerate(obj.segments) if position not in note_segments),
+        )
+        edits = self._edits(self._contents.keys() - trailing)
+        for section in (obj.sections[number] for number in trailing):
+            # A stale copy of the metadata would mislead anything that searches the file for it.
+            if section.type == SHT_NOTE and section.file_end <= kept_end:
+                edits.append((section.offset, section.file_end, bytes(section.size)))
+
+        table_offset, gap = self._open_gap(edits)
+        tail = _Tail(kept_end + gap)
+        if self._new_code:
+            table_offset, table_room = self._place_new_segment(tail)
+        self._place_trailing(tail, trailing, note_segments)
+        section_table = tail.add(b"".join(section.pack() for section in self.sections), 8)
+
+        table = self._program_headers()
+        if self._new_code:
+            table_room[: len(table)] = table
+        else:
+            edits.append((obj.header.phoff, obj.header.phoff + len(table), table))
+        header = obj.header._replace(
+            phoff=table_offset, phnum=len(self._segments), shoff=section_table, shnum=len(self.sections)
+        )
+        edits.append((0, HEADER.size, HEADER.pack(*header)))
+        return b"".join([*splice(memoryview(obj.data)[:kept_end], edits), *tail.parts])
+
+    def _edits(self, numbers: Iterable[int]) -> list[tuple[int, int, Buffer]]:
+        sections = (self._obj.sections[number] for number in numbers)
+        return [(s.offset, s.file_end, self._contents[s.number]) for s in sections if s.file_size]
+
+    def _moving_note_segments(self, trailing: set[int]) -> dict[int, list[int]]:
+        """The note segments that lose a section. All of its sections move, so that it stays one range."""
+        notes = sorted((s for s in self._obj.sections if s.type == SHT_NOTE), key=lambda s: s.offset)
+        moving = {}
+        for position, segment in enumerate(self._obj.segments):
+            if segment.type == PT_NOTE:
+                members = [s.number for s in notes if segment.offset <= s.offset < segment.file_end]
+                if trailing.intersection(members):
+                    moving[position] = members
+        return moving
+
+    def _open_gap(self, edits: list[tuple[int, int, Buffer]]) -> tuple[int, int]:
+        """Insert the grown code. Returns the offset of the program header table, and the gap's size."""
+        table_offset = self._obj.header.phoff
+        if not self._growth:
+            return table_offset, 0
+        start = self._obj.code_sections[-1].file_end
+        gap = align(len(self._growth), _page_size(self._obj))
+        edits += (start, start, self._growth), (start, start, bytes(gap - len(self._growth)))
+        self.sections = [s._replace(offset=s.offset + gap) if s.offset >= start else s for s in self.sections]
+        self._segments = [
+            s._replace(offset=s.offset + gap) if s.offset >= start else s for s in self._segments
+        ]
+        return table_offset + gap * (table_offset >= start), gap
+
+    def _place_new_segment(self, tail: _Tail) -> tuple[int, bytearray]:
+        """Returns the offset and the bytes that the segment sets aside for the program header table."""
+        section, address = self.sections[-1], _new_segment_address(self._obj)
+        table_room = bytearray(section.address - address)
+        offset = tail.add(table_room, PAGE)
+        self.sections[-1] = section._replace(offset=tail.add(self._new_code, 1))
+        size = section.end - address
+        self._segments.append(Segment(PT_LOAD, PF_R | PF_X, offset, address, address, size, size, PAGE))
+        table_size = len(self._segments) * SEGMENT.size
+        table = Segment(PT_PHDR, PF_R, offset, address, address, table_size, table_size, 8)
+        self._segments = [table if s.type == PT_PHDR else s for s in self._segments]
+        return offset, table_room
+
+    def _place_trailing(self, tail: _Tail, numbers: set[int], note_segments: dict[int, list[int]]) -> None:
+        for number in sorted(numbers, key=lambda number: self._obj.sections[number].offset):
+            section, contents = self.sections[number], self.contents(number)
+            alignment = 8 if section.entry_size > 1 else min(max(section.alignment, 1), CODE_ALIGNMENT)
+            section = section._replace(
+                offset=tail.add(contents, alignment), size=len(contents) or section.size
+            )
+            if section.allocated:
+                section = section._replace(flags=section.flags & ~SHF_ALLOC, address=0)
+            self.sections[number] = section
+        for position, members in note_segments.items():
+            first, last = self.sections[members[0]], self.sections[members[-1]]
+            size, alignment = last.file_end - first.offset, self._segments[position].alignment
+            self._segments[position] = Segment(PT_NOTE, PF_R, first.offset, 0, 0, size, 0, alignment)
+
+    def _program_headers(self) -> bytes:
+        loads = iter(sorted((s for s in self._segments if s.type == PT_LOAD), key=lambda s: s.address))
+        return b"".join(SEGMENT.pack(*(next(loads) if s.type == PT_LOAD else s)) for s in self._segments)
