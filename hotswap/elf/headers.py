@@ -25,9 +25,9 @@ ELFOSABI_AMDGPU_HSA = 64
 EF_AMDGPU_MACH = 0xFF
 GFX1250, GFX1250_STRICT = 0x49, 0xEB
 
-# Leaves room for the editor's additions below extended numbering, which the loader does not read.
-MAX_HEADERS = SHN_LORESERVE - 16
-MAX_SECTION_NAME = 4096
+# Sections stop short of extended numbering, which the loader does not read. Linkers make about ten segments.
+MAX_HEADERS = {"section": SHN_LORESERVE - 16, "program": 256}
+MAX_SECTION_NAME = 1 << 14
 
 _MACHINES = {3: "x86", 21: "PowerPC64", 40: "ARM", 62: "x86-64", 183: "AArch64", 190: "CUDA", 243: "RISC-V"}
 _GPUS = {
@@ -83,8 +83,8 @@ def _check_target(header: Header) -> None:
 def _table(data: bytes, kind: str, offset: int, count: int, entry_size: int, expected_size: int) -> bytes:
     if count == 0:
         raise BadInput(f"no {kind} headers; the loader needs them")
-    if count > MAX_HEADERS:
-        raise BadInput(f"{count} {kind} headers; the limit is {MAX_HEADERS}")
+    if count > MAX_HEADERS[kind]:
+        raise BadInput(f"{count} {kind} headers; the limit is {MAX_HEADERS[kind]}")
     if entry_size != expected_size:
         raise BadInput(f"{kind} headers have {entry_size} bytes each, not {expected_size}")
     if offset + count * entry_size > len(data):
@@ -128,10 +128,10 @@ def read_sections(data: bytes, header: Header) -> tuple[Section, ...]:
 
 def _section_name(data: bytes, names: Section, section: Section) -> str:
     start = names.offset + section.name_offset
-    end = data.find(b"\0", start, names.file_end)
+    end = data.find(b"\0", start, min(names.file_end, start + MAX_SECTION_NAME))
     if end < 0:
-        raise BadInput(f"the name of section {section.number} lies outside the table of names")
-    return decode_name(data[start : min(end, start + MAX_SECTION_NAME)])
+        raise BadInput(f"the name of section {section.number} lies outside its table or is too long")
+    return decode_name(data[start:end])
 
 
 def describe(section: Section) -> str:
