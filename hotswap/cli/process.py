@@ -1,0 +1,96 @@
+"""What every command owes its process: a quick start, the exit statuses, and errors without tracebacks."""
+
+import argparse
+import gc
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from hotswap.errors import BadInput, Refused, RefusedSite, printable
+
+DONE, REFUSED, BAD_INPUT = 0, 1, 2
+# What a shell reports for a process that SIGINT or SIGPIPE ends.
+INTERRUPTED, BROKEN_PIPE = 130, 141
+MAX_SITES_SHOWN = 20
+
+
+class Parser(argparse.ArgumentParser):
+    """Gives errors in one line, and takes no abbreviations, which a new option could make ambiguous."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_INPUT, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+
+
+def enter(run: Callable[[Sequence[str]], int]) -> int:
+    """Call `run` on the command line of a process that does nothing else."""
+    tune()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return run(sys.argv[1:])
+    finally:
+        _drop_unwritable_output()
+        gc.freeze()  # Spares the collection at exit.
+
+
+def tune() -> None:
+    """Call before NumPy is imported: BLAS starts a thread for each core as it loads, and none is used."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A rewrite makes many small records and hardly any cycles.
+    gc.set_threshold(1_000_000)
+
+
+def guard(command: Callable[[], int]) -> int:
+    """Run `command`, turning each expected failure into a message and an exit status."""
+    try:
+        status = command()
+        print(end="", flush=True)
+        return status
+    except Refused as refusal:
+        complain_of_refusal(refusal.sites)
+        return REFUSED
+    except BadInput as error:
+        complain(str(error))
+    except BrokenPipeError:
+        return BROKEN_PIPE
+    except OSError as error:
+        complain(str(error.strerror or error))
+    except MemoryError:
+        complain("out of memory")
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return INTERRUPTED
+    return BAD_INPUT
+
+
+def complain(message: str) -> None:
+    print(f"hotswap: {printable(message)}", file=sys.stderr)
+
+
+def complain_of_refusal(sites: Sequence[RefusedSite]) -> None:
+    complain(f"refused: {counted(len(sites), 'site')} cannot be rewritten safely, so nothing was written")
+    print(*site_lines(sites), sep="\n", file=sys.stderr)
+
+
+def site_lines(sites: Sequence[RefusedSite]) -> list[str]:
+    lines = [f"  {printable(str(site))}" for site in sites[:MAX_SITES_SHOWN]]
+    if len(sites) > MAX_SITES_SHOWN:
+        lines.append(f"  and {len(sites) - MAX_SITES_SHOWN:,} more")
+    return lines
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes standard output again at exit, and would print the failure that `guard` has handled."""
+    try:
+        print(end="", flush=True)
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

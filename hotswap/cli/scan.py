@@ -1,0 +1,86 @@
+"""Count what needs rewriting, by rule and kernel."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import hotswap
+from hotswap.cli import files, process, selection
+from hotswap.cli.process import counted
+from hotswap.errors import BadInput, printable
+
+if TYPE_CHECKING:
+    from hotswap import Scan
+
+FORMAT = 1
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a gfx1250 code object")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
+    selection.configure(parser)
+
+
+def run(options: Namespace) -> int:
+    selection.check(options)
+    status = process.DONE
+    objects, errors = [], []
+    for path in options.inputs:
+        try:
+            found = _scan(path, options)
+        except BadInput as error:
+            process.complain(str(error))
+            errors.append({"path": path, "message": str(error)})
+            continue
+        if options.check and (found.needs_rewrite or found.refused):
+            status = process.REFUSED
+        if options.json:
+            objects.append(_entry(path, found))
+        else:
+            print(*_lines(path, found), sep="\n")
+        for warning in found.warnings:
+            process.complain(f"{path}: warning: {warning}")
+    if options.json:
+        import json
+
+        print(json.dumps({"format": FORMAT, "objects": objects, "errors": errors}))
+    return process.BAD_INPUT if errors else status
+
+
+def _scan(path: str, options: Namespace) -> Scan:
+    data = files.read(path)
+    with files.about(path):
+        return hotswap.scan(data, enable=options.enable, disable=options.disable)
+
+
+def _entry(path: str, found: Scan) -> dict[str, object]:
+    return {
+        "path": path,
+        "needs_rewrite": found.needs_rewrite,
+        "exempt": found.exempt,
+        "instructions": found.instructions,
+        "counts": dict(found.counts),
+        "kernels": {kernel: dict(counts) for kernel, counts in found.kernels.items()},
+        "refused": [site._asdict() for site in found.refused],
+        "warnings": list(found.warnings),
+    }
+
+
+def _lines(path: str, found: Scan) -> Iterator[str]:
+    name, instructions = printable(path), counted(found.instructions, "instruction")
+    if found.exempt:
+        yield f"{name}: nothing to rewrite: built for gfx1250-strict, so its compiler vouches for it"
+    elif found.counts:
+        yield f"{name}: {counted(sum(found.counts.values()), 'site')} to rewrite in {instructions}"
+    elif not found.refused:
+        yield f"{name}: nothing to rewrite in {instructions}"
+    yield from selection.count_lines(found.counts)
+    for kernel, counts in found.kernels.items():
+        if counts:
+            yield printable(f"  in {kernel}: {', '.join(f'{rule} {n:,}' for rule, n in counts.items())}")
+    if found.refused:
+        yield f"{name}: {counted(len(found.refused), 'site')} cannot be rewritten safely"
+        yield from process.site_lines(found.refused)
