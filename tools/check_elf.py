@@ -26,6 +26,8 @@ from elftools.elf.elffile import ELFFile
 READELF = "llvm-readelf-22"
 # LIEF says this of every AMDGPU file that has a relocation, straight from the linker too.
 LIEF_LIMITATION = "Unsupported relocation architecture 'AMDGPU'"
+# LIEF stops reading a note after 1 MiB, and takes the rest for more notes.
+LIEF_LARGEST_NOTE = 1 << 20
 SHF_ALLOC, SHF_EXECINSTR, PF_X = 2, 4, 1
 STT_OBJECT = 1
 LOADER_RELOCATIONS = {1, 2, 3, 6, 13}
@@ -84,8 +86,10 @@ def readelf_problems(data: bytes) -> Iterator[str]:
 
 
 def lief_problems(elf: Elf) -> Iterator[str]:
+    config = lief.ELF.ParserConfig()
+    config.parse_notes = all(note["sh_size"] <= LIEF_LARGEST_NOTE for note in elf.of_type("SHT_NOTE"))
     with contextlib.redirect_stderr(io.StringIO()) as log:
-        binary = lief.ELF.parse(io.BytesIO(elf.data))
+        binary = lief.ELF.parse(io.BytesIO(elf.data), config)
     yield from (f"LIEF: {line}" for line in log.getvalue().splitlines() if line != LIEF_LIMITATION)
     if binary is None:
         yield "LIEF: cannot parse the file"
