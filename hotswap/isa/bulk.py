@@ -1,0 +1,175 @@
+"""The registers of many scanned instructions at once, with the meanings that `effects` gives them."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .dataflow import ALL_SCALARS, scalar_mask
+from .layouts import OperandSpec
+from .opcodes import LAYOUT_IDS, LAYOUT_TEXTS, layout_by_id
+from .operands import NULL, VCC_LO
+from .scanner import Code, Indices
+
+READ, WRITE, KILL = 1, 2, 4
+VECTOR_SLOTS = 8
+_SCALAR_SLOTS = 5
+_MAX_WIDTH = 32
+_CHUNK = 1 << 15
+
+_VECTOR_KINDS = ("vgpr", "vgpr16", "opposite", "source", "source16")
+_SCALAR_KINDS = ("sgpr", "pair", "scalar", "source", "source16")
+
+
+class VectorOperands(NamedTuple):
+    """A row for each instruction and a column for each operand that can be a VGPR, in assembly order.
+
+    Where `count` is 0 the other three mean nothing. An UNKNOWN instruction has no operands here.
+    """
+
+    first: NDArray[np.int16]  # as encoded, 0..255
+    count: NDArray[np.uint8]  # type: ignore[assignment]
+    role: NDArray[np.uint8]
+    access: NDArray[np.uint8]  # READ | WRITE | KILL
+
+
+class _Slots:
+    """By layout and slot, where an operand's field is and what it means."""
+
+    def __init__(self, slots: int) -> None:
+        shape = (len(LAYOUT_TEXTS), slots)
+        self.word, self.width, self.role, self.access = np.zeros((4, *shape), np.uint8)
+        self.shift, self.mask, self.added = np.zeros((3, *shape), np.uint32)
+        self.used = np.zeros(len(LAYOUT_TEXTS), np.uint8)
+
+    def add(self, layout_id: int, spec: OperandSpec, shift: int, mask: int, added: int = 0) -> None:
+        place = layout_id, self.used[layout_id]
+        self.used[layout_id] += 1
+        self.word[place], self.shift[place] = divmod(shift, 32)
+        self.mask[place], self.added[place] = mask, added
+        self.width[place], self.role[place] = spec.width, spec.role
+        self.access[place] = READ * spec.read | WRITE * spec.written | KILL * (not spec.read)
+
+    def fields(
+        self, code: Code, starts: NDArray[np.int64], layouts: NDArray[np.intp]
+    ) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp], NDArray[np.uint32]]]:
+        """For each slot: the rows that use it, their places in the flattened tables, and their fields."""
+        used = self.used.take(layouts)
+        for slot in range(used.max(initial=0)):
+            rows = np.flatnonzero(used > slot)
+            places = layouts.take(rows) * self.word.shape[1] + slot
+            words = code.words.take(starts.take(rows) + self.word.take(places))
+            yield slot, rows, places, words >> self.shift.take(places) & self.mask.take(places)
+
+
+class _Tables:
+    """Filled as layouts are met: parsing all of them would cost more than a small object's rewrite."""
+
+    def __init__(self) -> None:
+        count = len(LAYOUT_TEXTS)
+        self.filled = np.zeros(count, np.bool_)
+        self.scalar, self.vector = _Slots(_SCALAR_SLOTS), _Slots(VECTOR_SLOTS)
+        self.reads, self.writes = np.zeros((2, count, 2), np.uint64)
+        self.masks = np.zeros((_MAX_WIDTH + 1, 512, 2), np.uint64)  # by width and selector
+        # Operands whose number or width takes more than their own field: a list, and an index into it.
+        self.irregular_specs: list[OperandSpec | None] = [None]
+        self.irregular = np.zeros((count, VECTOR_SLOTS), np.uint8)
+
+    def layouts(self, opcodes: NDArray[np.uint16]) -> NDArray[np.intp]:
+        layouts = LAYOUT_IDS.take(opcodes).astype(np.intp)
+        for layout_id in set(layouts[~self.filled.take(layouts)].tolist()):
+            self._fill(layout_id)
+        return layouts
+
+    def _fill(self, layout_id: int) -> None:
+        layout = layout_by_id(layout_id)
+        reads, writes = layout.implicit_reads if layout_id else ALL_SCALARS, layout.implicit_writes
+        for spec in layout.operands:
+            if spec.kind == "vcc":
+                reads, writes = reads | VCC_LO.mask * spec.read, writes | VCC_LO.mask * spec.written
+            if spec.kind in _SCALAR_KINDS:
+                self.scalar.add(layout_id, spec, spec.shift, spec.field_mask, added=spec.kind == "pair")
+                for width in spec.widths:
+                    self._fill_masks(width)
+            if spec.kind in _VECTOR_KINDS:
+                if spec.sized_by or spec.kind == "opposite":
+                    if spec not in self.irregular_specs:
+                        self.irregular_specs.append(spec)
+                    self.irregular[layout_id, self.vector.used[layout_id]] = self.irregular_specs.index(spec)
+                mask = spec.field_mask & ~0x80 if spec.kind.endswith("16") else spec.field_mask
+                self.vector.add(layout_id, spec, spec.shift, mask, added=0 if "source" in spec.kind else 256)
+        self.reads[layout_id], self.writes[layout_id] = _halves(reads), _halves(writes)
+        self.filled[layout_id] = True
+
+    def _fill_masks(self, width: int) -> None:
+        if not self.masks[width, 0, 0]:
+            self.masks[width, :256] = [_halves(scalar_mask(selector, width)) for selector in range(256)]
+
+
+_tables = cache(_Tables)
+
+
+def _halves(mask: int) -> tuple[int, int]:
+    return mask & (1 << 64) - 1, mask >> 64
+
+
+def _chunks(code: Code, indices: Indices) -> Iterator[tuple[slice, NDArray[np.int64], NDArray[np.intp]]]:
+    chosen = np.asarray(indices, np.intp)
+    for first in range(0, len(chosen), _CHUNK):
+        part = slice(first, first + _CHUNK)
+        yield part, code.starts.take(chosen[part]), _tables().layouts(code.opcodes.take(chosen[part]))
+
+
+def scalar_effects(code: Code, indices: Indices) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """What each instruction reads and writes: selectors 0..63 in column 0, and 64..127 in column 1."""
+    tables = _tables()
+    slots, masks = tables.scalar, tables.masks.reshape(-1, 2)
+    reads, writes = np.empty((2, len(indices), 2), np.uint64)
+    for part, starts, layouts in _chunks(code, indices):
+        reads[part], writes[part] = tables.reads.take(layouts, axis=0), tables.writes.take(layouts, axis=0)
+        for _, rows, places, fields in slots.fields(code, starts, layouts):
+            scalar = np.flatnonzero((fields < 128) | (fields - 251 < 3))
+            rows, places = rows.take(scalar), places.take(scalar)
+            selectors = fields.take(scalar) << slots.added.take(places)
+            keys = slots.width.take(places).astype(np.intp) * 512 + selectors
+            access = slots.access.take(places)
+            for result, bit in ((reads[part], READ), (writes[part], WRITE)):
+                chosen = np.flatnonzero(access & bit)
+                targets = rows.take(chosen)
+                merged = result.take(targets, axis=0) | masks.take(keys.take(chosen), axis=0)
+                # Assigning whole rows as single 16-byte items is several times faster.
+                result.view("V16")[targets, 0] = merged.view("V16")[:, 0]
+    return reads, writes
+
+
+def vector_operands(code: Code, indices: Indices) -> VectorOperands:
+    tables = _tables()
+    slots = tables.vector
+    first = np.zeros((len(indices), VECTOR_SLOTS), np.int16)
+    count, role, access = np.zeros((3, len(indices), VECTOR_SLOTS), np.uint8)
+    for part, starts, layouts in _chunks(code, indices):
+        role[part], access[part] = slots.role.take(layouts, axis=0), slots.access.take(layouts, axis=0)
+        for slot, rows, places, fields in slots.fields(code, starts, layouts):
+            vector = (fields | slots.added.take(places)) >= 256
+            widths, irregular = slots.width.take(places), tables.irregular.take(places)
+            for kind in np.flatnonzero(np.bincount(irregular[irregular > 0])).tolist():
+                chosen, spec = np.flatnonzero(irregular == kind), tables.irregular_specs[kind]
+                if spec and spec.kind == "opposite":
+                    fields[chosen] = fields[chosen] << 1 | ~code.words[starts[rows[chosen]] + 1] >> 24 & 1
+                elif spec:
+                    widths[chosen] = _widths(spec, code.words, starts[rows[chosen]])
+            first[part, slot][rows] = fields & 0xFF
+            count[part, slot][rows] = widths * vector
+    return VectorOperands(first, count, role, access)
+
+
+def _widths(spec: OperandSpec, words: NDArray[np.uint32], starts: NDArray[np.int64]) -> NDArray[np.uint8]:
+    choice = np.zeros(len(starts), np.uint32)
+    if spec.sizing:
+        for shift, mask, place in spec.sizing.runs:
+            choice |= (words.take(starts + shift // 32) >> shift % 32 & mask) << place
+    else:
+        choice[words.take(starts) & 0x7F == NULL.index] = 1
+    return np.array(spec.widths, np.uint8).take(choice)
