@@ -1,0 +1,24 @@
+"""Rewrites AMDGPU code objects built for gfx1250 stepping B0 so that they run on stepping A0."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from hotswap.errors import BadInput, Error, Refused
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.pipeline import Result, Scan, rewrite, scan
+
+__all__ = ["BadInput", "Error", "Refused", "Result", "Scan", "rewrite", "scan"]
+
+# Loaded on first use, so that each command pays only for what it needs.
+_HOMES = dict.fromkeys(("Result", "Scan", "rewrite", "scan"), "hotswap.rewriter.pipeline")
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hotswap' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

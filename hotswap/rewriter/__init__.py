@@ -1,0 +1,1 @@
+"""Finds what an object needs, patches it and places the new code. `pipeline` joins the steps."""

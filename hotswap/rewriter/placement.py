@@ -1,0 +1,50 @@
+"""Gives the draft its addresses and writes the result into the object."""
+
+import numpy as np
+
+from hotswap.elf import Editor
+from hotswap.rewriter.arrays import indices, ranges
+from hotswap.rewriter.draft import Draft
+from hotswap.rewriter.program import Program
+from hotswap.rewriter.text import S_CODE_END
+from hotswap.rewriter.trampolines import Pool, Trampoline
+
+LEAST_GUARD = 384  # bytes that the instruction fetcher may read past the last instruction
+
+
+def place(program: Program, draft: Draft, editor: Editor) -> list[Trampoline]:
+    code, text = program.code, program.text
+    words = text.words.copy()
+    same = draft.sites[draft.growth == 0]
+    starts, lengths = code.starts[same], code.lengths[same].astype(np.int64)
+    words[ranges(starts, lengths)] = draft.words[ranges(draft.position(starts), lengths)]
+
+    trampolines: list[Trampoline] = []
+    if len(grown := draft.sites[draft.growth > 0]):
+        guard = np.full(
+            program.object.kernels.prefetch_bytes.max(initial=LEAST_GUARD) // 4, S_CODE_END, np.uint32
+        )
+        least = 4 * (draft.growth.sum() + code.lengths[grown].sum() + len(guard))
+        *tight, unlimited = editor.rooms()
+        # An opaque function of unknown size would seem to take in any code added to its section.
+        last = len(program.functions) - 1
+        if last in program.flow.opaque and not program.functions.sizes[last]:
+            tight = []
+        for room in [*(room for room in tight if room.capacity >= least), unlimited]:
+            pool = Pool(program, draft, grown, room.address // 4)
+            if room is unlimited or 4 * (len(pool) + len(guard)) <= room.capacity:
+                break
+        editor.append_code(room, np.concatenate([pool.build(words), guard]))
+        trampolines = pool.trampolines
+        origins = program.flow.address(indices([trampoline.first for trampoline in trampolines]))
+        editor.add_labels(
+            [f"hotswap.{origin:x}" for origin in origins.tolist()],
+            4 * indices([trampoline.body for trampoline in trampolines]),
+            4 * indices([trampoline.length for trampoline in trampolines]),
+        )
+    if len(draft.sites):
+        for address, start, length in zip(
+            text.section_addresses, text.section_starts, text.section_lengths, strict=True
+        ):
+            editor.write(int(address), words[start : start + length])
+    return sorted(trampolines)

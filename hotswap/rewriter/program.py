@@ -1,0 +1,29 @@
+"""An object's code, with each analysis run only if something asks for it."""
+
+from functools import cached_property
+
+from hotswap.elf import CodeObject
+from hotswap.rewriter.flow import Flow
+from hotswap.rewriter.graph import Graph
+from hotswap.rewriter.modes import Modes
+from hotswap.rewriter.paths import Paths
+from hotswap.rewriter.scalars import Scalars
+from hotswap.rewriter.text import Text
+
+
+class Program:
+    def __init__(self, code_object: CodeObject) -> None:
+        self.object = code_object
+        self.text = Text(code_object)
+        self.flow = Flow(code_object, self.text)
+        self.code, self.functions = self.flow.code, self.flow.functions
+        self.paths = Paths(self.flow)
+        self.modes = Modes(self.flow, lambda: self.graph)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.flow)
+
+    @cached_property
+    def scalars(self) -> Scalars:
+        return Scalars(self.graph)

@@ -1,0 +1,103 @@
+"""The JSON report of a rewrite."""
+
+from typing import Any
+
+import numpy as np
+
+from hotswap.elf import CodeObject
+from hotswap.isa import opcode_mask, scan
+from hotswap.rewriter.arrays import Flags, Indices, distinct, indices, offsets
+from hotswap.rewriter.edits import Edits
+from hotswap.rewriter.program import Program
+from hotswap.rewriter.trampolines import Trampoline
+
+FORMAT = 1
+IS_WAIT = opcode_mask("s_wait_.*")
+
+
+def empty_report(changed: bool, exempt: bool, warnings: tuple[str, ...]) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "changed": changed,
+        "exempt": exempt,
+        "counts": {},
+        "warnings": list(warnings),
+        "rounding": [],
+        "kernels": [],
+        "sites": [],
+    }
+
+
+def details(program: Program, edits: Edits, trampolines: list[Trampoline], output: bytes) -> dict[str, Any]:
+    edited = distinct(program.functions.of(edits.draft.sites), program.functions.of(_firsts(trampolines)))
+    names = {function: program.functions.name(function) for function in edited.tolist()}
+    return {
+        "counts": edits.counts,
+        "rounding": [{"change": change, "sites": count} for change, count in edits.rounding().items()],
+        "kernels": _kernels(program, edits, trampolines, names, CodeObject(output)),
+        "sites": _sites(program, edits, trampolines, names),
+    }
+
+
+def _firsts(trampolines: list[Trampoline]) -> Indices:
+    return indices([trampoline.first for trampoline in trampolines])
+
+
+def _sites(program: Program, edits: Edits, trampolines: list[Trampoline], names: dict[int, str]) -> list[Any]:
+    entries = []
+    firsts = _firsts(trampolines)
+    for rule, sites in edits.sites.items():
+        rows = np.searchsorted(firsts, sites, "right") - 1
+        columns = np.stack([sites, program.flow.address(sites), program.functions.of(sites), rows], 1)
+        for index, address, function, row in columns.tolist():
+            is_moved = row >= 0 and index < trampolines[row].end
+            placement = trampolines[row].route.name if is_moved else "in-place"
+            entries.append(
+                {"kernel": names[function], "address": address, "rule": rule, "placement": placement}
+            )
+    return sorted(entries, key=lambda entry: entry["address"])
+
+
+def _kernels(
+    program: Program, edits: Edits, trampolines: list[Trampoline], names: dict[int, str], after: CodeObject
+) -> list[Any]:
+    functions, draft, before = program.functions, edits.draft, program.object
+    drafted = scan(draft.words, draft.position(program.flow.forced_starts))
+    old_bounds = np.append(functions.firsts, len(program.code))
+    new_bounds = np.append(np.searchsorted(drafted.starts, draft.position(functions.starts)), len(drafted))
+
+    def added(opcodes: Flags) -> Indices:
+        old, new = (offsets(indices(opcodes[code.opcodes])) for code in (program.code, drafted))
+        return np.diff(new[new_bounds]) - np.diff(old[old_bounds])
+
+    instructions, waits, jumps = (
+        added(np.ones_like(IS_WAIT)),
+        added(IS_WAIT),
+        np.zeros(len(functions), np.int64),
+    )
+    owners = functions.of(_firsts(trampolines))
+    np.add.at(instructions, owners, [trampoline.route.instructions for trampoline in trampolines])
+    np.add.at(jumps, owners, [trampoline.route.jumps for trampoline in trampolines])
+
+    def registers(code_object: CodeObject, row: int) -> dict[str, int | None]:
+        kernels = code_object.kernels
+        sgprs, vgprs = int(kernels.sgpr_counts[row]), int(kernels.vgpr_counts[row])
+        return {
+            "sgprs": sgprs if sgprs >= 0 else None,
+            "vgprs": vgprs if vgprs >= 0 else int(kernels.allocated_vgprs[row]),
+        }
+
+    rows = dict(zip(functions.of_kernels.tolist(), range(len(before.kernels)), strict=True))
+    # A kernel that calls an edited function may need more registers without being edited itself.
+    raised = functions.of_kernels[before.kernels.sgpr_counts != after.kernels.sgpr_counts]
+    return [
+        {
+            "name": functions.name(function),
+            "added_instructions": int(instructions[function]),
+            "added_jumps": int(jumps[function]),
+            "added_waits": int(waits[function]),
+            "registers_before": registers(before, rows[function]) if function in rows else None,
+            "registers_after": registers(after, rows[function]) if function in rows else None,
+        }
+        for function in distinct(indices(list(names)), raised).tolist()
+    ]

@@ -1,0 +1,78 @@
+"""The contract between the rewriter and a patch."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from hotswap.errors import Error
+from hotswap.isa import Instruction, Sgpr
+from hotswap.rewriter.arrays import Flags, Words
+
+
+class Refusal(Error):
+    """Raised by a patch whose instruction needs a rewrite that it cannot make safely. Give the reason."""
+
+
+class Site(Protocol):
+    """One instruction, with physical registers, and what a patch may ask about its surroundings."""
+
+    @property
+    def instruction(self) -> Instruction: ...
+
+    @property
+    def k128(self) -> str:
+        """The user's choice for K=128 WMMAs: "split" or "fused"."""
+
+    def preceding(self, count: int) -> Sequence[Instruction]:
+        """Up to `count` instructions that always run just before this one, nearest first."""
+
+    def is_live(self, register: Sgpr) -> bool:
+        """Whether anything after the instruction may read the value that the register has then."""
+
+    def scc_is_live(self) -> bool:
+        """The same for SCC."""
+
+    def scratch_sgprs(self, count: int = 1) -> Sgpr:
+        """Aligned registers that the replacement may overwrite. Refuses the site if there are none."""
+
+    def note_rounding(self, change: str) -> None:
+        """Tell the user that the replacement rounds differently from the original."""
+
+    def warn(self, message: str) -> None:
+        """Tell the user something, once however many sites say it."""
+
+
+Patch = Callable[[Site], Sequence[Instruction] | None]
+Sieve = Callable[[Words, Words], Flags]
+
+
+class Rule(NamedTuple):
+    name: str
+    summary: str
+    exact: bool
+    evidence: str
+    default: bool = True
+    # A rule with no patch works on the whole stream of instructions, and the rewriter runs it by name.
+    opcodes: str = ""
+    patch: Patch | None = None
+    fallback: Patch | None = None
+    sieve: Sieve | None = None
+
+
+def rule(
+    name: str,
+    *,
+    opcodes: str,
+    summary: str,
+    exact: bool,
+    evidence: str,
+    default: bool = True,
+    fallback: Patch | None = None,
+    sieve: Sieve | None = None,
+) -> Callable[[Patch], Rule]:
+    """Make a rule of a patch: a function that returns a replacement, returns None, or raises `Refusal`.
+
+    `opcodes` is a regular expression for whole mnemonics. `fallback` is tried where the patch is refused.
+    `sieve` saves time for common opcodes: given arrays of first and second words, it says which may match.
+    A patch must depend on nothing but its site, because its answer is reused for sites that look the same.
+    """
+    return lambda patch: Rule(name, summary, exact, evidence, default, opcodes, patch, fallback, sieve)

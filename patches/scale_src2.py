@@ -1,0 +1,18 @@
+"""The sequencer takes a scale prefix's unused third source for real, and stalls if it names an SGPR."""
+
+from hotswap.plugin import Instruction, Site, rule
+
+V0 = 0x100
+
+
+@rule(
+    "scale-src2",
+    opcodes="v_wmma_scale.*",
+    summary="Points the unused source of a scale prefix at v0, which removes a false dependency",
+    exact=True,
+    evidence="Both of AMD's rewriters",
+)
+def name_v0(site: Site) -> list[Instruction] | None:
+    if site.instruction.modifier("scale_src2") == V0:
+        return None
+    return [site.instruction.replace(scale_src2=V0)]

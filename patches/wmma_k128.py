@@ -1,0 +1,40 @@
+"""A0 has no K=128 WMMA on fp8 or bf8: its opcode field is a bit narrower."""
+
+from hotswap.plugin import Instruction, Refusal, Site, op, rule
+
+from . import matrix
+
+FORMATS = {"fp8": matrix.FP8, "bf8": matrix.BF8}
+
+
+def fuse(site: Site) -> list[Instruction]:
+    """One f8f6f4 WMMA does the same sum in one step, and its operands may overlap in any way."""
+    d, a, b, c = matrix.operands(site.instruction)
+    modifiers = matrix.c_modifiers(site.instruction)
+    _, _, result, _, a_type, b_type = site.instruction.name.split("_")
+    if result == "f16":
+        raise Refusal("the split is unsafe or not wanted here, and there is no fused form for f16 results")
+    formats = {"matrix_a_fmt": FORMATS[a_type], "matrix_b_fmt": FORMATS[b_type]}
+    return [op.v_wmma_f32_16x16x128_f8f6f4(d, a, b, c, **formats, **modifiers)]
+
+
+@rule(
+    "wmma-k128",
+    opcodes="v_wmma_(f32|f16)_16x16x128_(fp8|bf8)_(fp8|bf8)",
+    summary="Splits a K=128 fp8 or bf8 WMMA, which A0 lacks, into two with K=64",
+    exact=False,
+    evidence="Both of AMD's rewriters, and LLVM's target for A0",
+    fallback=fuse,
+)
+def split(site: Site) -> list[Instruction]:
+    if site.k128 == "fused":
+        return fuse(site)
+    d, a, b, c = matrix.operands(site.instruction)
+    modifiers = matrix.c_modifiers(site.instruction)
+    if d.overlaps(a.part(8, 8)) or d.overlaps(b.part(8, 8)):
+        raise Refusal("the first half would overwrite an input of the second")
+    result = site.instruction.name.split("_")[2]
+    overflow = ", where it can overflow" if result == "f16" else ""
+    site.note_rounding(f"a K=128 WMMA is split, so its partial sum is rounded to {result} halfway{overflow}")
+    half = op[site.instruction.name.replace("16x16x128", "16x16x64")]
+    return [half(d, a.part(0, 8), b.part(0, 8), c, **modifiers), half(d, a.part(8, 8), b.part(8, 8), d)]
