@@ -27,7 +27,9 @@ ROLES = ("src0", "src1", "src2", "dst")
 ROLE_REVEALING_MODE = 0b11_10_01_00  # each role's bank is its number
 
 # LLVM's descriptions of machine instructions show these as replacing their destination, or not writing it.
-MERGES = re.compile(r".*_d16_.*|ds_load_.*_d16|s_cmovk?_.*|._(movreld|movrelsd|swaprel).*|v_ashr_pk_.*")
+MERGES = re.compile(
+    r".*_d16_.*|ds_load_.*_d16|s_(cmovk?|bitset.)_.*|._(movreld|movrelsd|swaprel).*|v_ashr_pk_.*|.*_load_block"
+)
 CHANGES_PC = re.compile(r"s_(set_pc|swap_pc|add_pc|call|rfe)_i64")
 
 
@@ -165,7 +167,7 @@ class Study:
         elif self.name.startswith("s_sendmsg_rtn"):
             self.operands.append(Operand("src0", "immediate", 0, 8, type="i16"))
         elif self.format is Format.SOP1 and "src0" not in taken and self.changes_text(0):
-            self.operands.append(Operand("src0", "scalar", 0, 8, accepts="sc", type="i32"))
+            self.operands.append(Operand("src0", "scalar", 0, 8, accepts="mc", type="i32"))
         elif self.format is Format.SMEM and "sdst" not in taken and self.changes_text(6):
             place = 0 if "atc_probe" in self.name else len(self.operands)
             self.operands.insert(place, Operand("sdata", "immediate", 6, 7, type="i16"))
@@ -285,6 +287,12 @@ class Study:
         if not spelled:
             names |= {"VCC": "vcc_lo", "VCC_LO": "vcc_lo"}
         found = {names[register] for register in registers if register in names}
+        if (
+            access == "r"
+            and self.unit == "VALU"
+            and not re.match("v_(read|write)lane|v_nop|v_pipeflush", self.name)
+        ):
+            found.add("exec_lo")
         if "exec_lo" in found and re.fullmatch(r"s_.*exec_b64", self.name):
             found.add("exec_hi")
         return " ".join(sorted(found))

@@ -51,7 +51,7 @@ class Answer(NamedTuple):
 
     @property
     def valid(self):
-        return self.size > 0 and not re.search(r"(?i)invalid", self.text)
+        return self.size > 0 and not re.search(r"(?i)invalid|not supported", self.text)
 
 
 class Probe:

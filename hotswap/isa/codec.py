@@ -36,8 +36,8 @@ def identify(bits: int) -> tuple[Opcode, int]:
     number = bits >> encoding.opcode_shift & (1 << encoding.opcode_bits) - 1
     opcode = opcode_by_id(ids_by_number().get((encoding.format, 0, number), 0))
     sources = opcode.layout.literal_sources if opcode.id else encoding.sources
-    if encoding.dpp_selector in sources:
-        dpp = DPP_SELECTORS.get(bits >> encoding.dpp_selector & 0x1FF)  # type: ignore[operator]
+    if encoding.dpp_selector is not None and encoding.dpp_selector in sources:
+        dpp = DPP_SELECTORS.get(bits >> encoding.dpp_selector & 0x1FF)
         if dpp:
             return opcode_by_id(ids_by_number().get((encoding.format, dpp, number), 0)), encoding.words + 1
     literal_words = opcode.layout.literal_words

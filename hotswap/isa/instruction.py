@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import index as as_integer
 from types import MappingProxyType
 
-from .layouts import Layout, OperandSpec
+from .layouts import Layout, OperandSpec, Role
 from .opcodes import Opcode, opcodes_named
 from .operands import (
     INLINE_VALUES,
@@ -27,7 +27,7 @@ _NO_MODIFIERS: Mapping[str, int] = MappingProxyType({})
 _INLINE_INTEGERS = {value: Constant(key) for key, value in INLINE_VALUES.items() if isinstance(value, int)}
 _INLINE_FLOATS = {value: Constant(key) for key, value in INLINE_VALUES.items() if isinstance(value, float)}
 _SPECIAL_SOURCES = {230, 231, *range(235, 240), 251, 252, 253}
-_ACCEPTED = {"v": "a VGPR", "s": "an SGPR", "c": "an inline constant", "l": "a literal"}
+_ACCEPTED = {"v": "a VGPR", "s": "an SGPR", "m": "M0", "c": "an inline constant", "l": "a literal"}
 
 
 class Instruction:
@@ -63,6 +63,13 @@ class Instruction:
 
     def __getitem__(self, name: str) -> Operand:
         return self.operands[self.opcode.layout.places[name]]
+
+    def immediate(self, name: str) -> int:
+        """The value of an operand that is an immediate field or a literal."""
+        operand = self[name]
+        if isinstance(operand, int | Literal):
+            return operand if isinstance(operand, int) else operand.value
+        raise TypeError(f"{self.name}: {name} is {operand}, not an immediate")
 
     def __contains__(self, name: str) -> bool:
         return name in self.opcode.layout.places
@@ -225,6 +232,8 @@ def _checked_operand(spec: OperandSpec, width: int, argument: Argument) -> Opera
     if not isinstance(argument, Vgpr | Sgpr | Constant | Literal):
         argument = _number(spec, argument if isinstance(argument, float) else _integer(spec.name, argument))
     letter = {Vgpr: "v", Sgpr: "s", Constant: "c", Literal: "l"}[type(argument)]
+    if argument == M0 and "m" in spec.accepts:
+        return M0
     if letter not in spec.accepts and not (letter == "c" and _is_special_source(spec, argument)):
         accepted = " or ".join(_ACCEPTED[each] for each in spec.accepts)
         raise ValueError(f"{spec.name} must be {accepted}, not {argument}")
@@ -262,7 +271,7 @@ def _check_register(spec: OperandSpec, width: int, register: Vgpr | Sgpr) -> Non
     if register.count != width:
         raise ValueError(f"{spec.name} must be {width} registers wide, not {register.count}")
     vector = isinstance(register, Vgpr)
-    limit = SGPR_SELECTORS if not vector else 256 if spec.bank_shift == 8 else VGPR_COUNT
+    limit = SGPR_SELECTORS if not vector else 256 if spec.role is Role.UNBANKED else VGPR_COUNT
     if not 0 <= register.index < limit or register.index + width > (VGPR_COUNT if vector else limit):
         raise ValueError(f"{spec.name}: {register} is outside 0..{limit - 1}")
     alignment = 1 if width == 1 else 2 if vector or width == 2 else 4
@@ -270,8 +279,6 @@ def _check_register(spec: OperandSpec, width: int, register: Vgpr | Sgpr) -> Non
         raise ValueError(f"{spec.name}: {register} must start at a multiple of {alignment}")
     if vector and spec.kind.endswith("16") and register.index & 0x80:
         raise ValueError(f"{spec.name}: this encoding reaches only the first 128 VGPRs of a bank")
-    if spec.kind == "scalar" and spec.accepts == "sc" and spec.type == "barrier" and register != M0:
-        raise ValueError(f"{spec.name}: a barrier is named by a constant or by M0")
 
 
 def _check_together(layout: Layout, operands: list[Operand], modifiers: dict[str, int]) -> None:

@@ -12,7 +12,7 @@ KIND       vgpr: a VGPR number             source: a 9-bit selector       scalar
            opposite: a VGPR number less its lowest bit, which is the opposite of vdstX's
            vcc: always vcc_lo              literal: always the words that follow
 ACCESS     r read, w written, e written before the sources are read, h half a register
-ACCEPTS    v VGPRs, s SGPRs, c inline constants, l a literal
+ACCEPTS    v VGPRs, s SGPRs, m M0 alone, c inline constants, l a literal
 WIDTH      in registers. `A,B,...?POSITIONS` is indexed by those bits, `A,B?off` by whether saddr
            is null. An operand of width 0 is absent.
 POSITIONS  bit numbers, lowest bit first; `FIRST+COUNT` is a run and `_` a bit that is not there

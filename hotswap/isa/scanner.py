@@ -157,9 +157,10 @@ class _Sources:
 
 
 _sources = cache(_Sources)
-_WORDS_BY_FORMAT = np.array([ENCODINGS[each].words if each in ENCODINGS else 0 for each in Format], np.uint8)
+_BY_FORMAT = [ENCODINGS.get(format, ENCODINGS[Format.UNKNOWN]) for format in Format]
+_WORDS_BY_FORMAT = np.array([encoding.words for encoding in _BY_FORMAT], np.uint8)
 _DPP_SHIFT_BY_FORMAT = np.array(
-    [{0: 0, 32: 32}.get(ENCODINGS[each].dpp_selector, -1) if each in ENCODINGS else -1 for each in Format]  # type: ignore[arg-type]
+    [-1 if each.dpp_selector is None else each.dpp_selector for each in _BY_FORMAT]
 )
 _LITERAL_WORDS = np.zeros(512, np.uint8)
 _LITERAL_WORDS[[LITERAL_32, LITERAL_64]] = 1, 2

@@ -82,6 +82,7 @@ _MESSAGES = {
     2: "HS_TESSFACTOR",
     3: "DEALLOC_VGPRS",
     9: "GS_ALLOC_REQ",
+    10: "SAVEWAVE_HAS_TDM",
     128: "RTN_GET_DOORBELL",
     129: "RTN_GET_DDID",
     130: "RTN_GET_TMA",
@@ -91,7 +92,6 @@ _MESSAGES = {
     134: "RTN_GET_TBA_TO_PC",
     135: "RTN_GET_SE_AID_ID",
     136: "RTN_GET_CLUSTER_BARRIER_STATE",
-    152: "RTN_SAVE_WAVE_HAS_TDM",
 }
 # Name, shift and mask. A counter at its maximum is not waited for.
 _DEPENDENCY_COUNTERS = (
@@ -114,7 +114,7 @@ _DELAY_SKIPS = ["SAME", "NEXT", *_names("SKIP_", "1 2 3 4")]
 _DPP_SHIFTS = {0x10: "row_shl", 0x11: "row_shr", 0x12: "row_ror", 0x15: "row_share", 0x16: "row_xmask"}
 
 
-def immediate(name: str, operand: str, value: int) -> str:
+def immediate(name: str, value: int) -> str:
     """The immediate operand of the instruction `name`."""
     if name.startswith(("s_getreg", "s_setreg")):
         return _hardware_register(value)
@@ -126,11 +126,15 @@ def immediate(name: str, operand: str, value: int) -> str:
         return _dependency_counters(value)
     if name == "s_delay_alu":
         return _delay(value)
+    if name == "s_version":
+        return _version(value)
     if name == "s_endpgm":
         return str(value or "")
     if name.startswith(("s_branch", "s_cbranch", "s_call")):
         return str(value)
-    always_hexadecimal = name.startswith(("s_wait_", "s_clause", "s_round_mode")) or "k_" in name
+    always_hexadecimal = (
+        name.startswith(("s_wait_", "s_clause", "s_round_mode", "s_ttracedata")) or "k_" in name
+    )
     return f"{value:#x}" if always_hexadecimal or value > 64 else str(value)
 
 
@@ -138,6 +142,19 @@ def _hardware_register(value: int) -> str:
     number, offset, size = value & 63, value >> 6 & 31, (value >> 11) + 1
     name = f"HW_REG_{_HARDWARE_REGISTERS[number]}" if number in _HARDWARE_REGISTERS else number
     return f"hwreg({name})" if (offset, size) == (0, 32) else f"hwreg({name}, {offset}, {size})"
+
+
+def _version(value: int) -> str:
+    if value & 0x1F00:
+        return f"{value:#x}"
+    flags = [
+        f"UC_VERSION_{name}_BIT" for bit, name in enumerate(("W64", "W32", "MDP"), 13) if value >> bit & 1
+    ]
+    generation = {4: "GFX10", 6: "GFX11", 9: "GFX12"}.get(value & 0xFF)
+    text = f"UC_VERSION_{generation}" if generation else str(value & 0xFF)
+    for count, flag in enumerate(flags):
+        text = f"({text})|{flag}" if count else f"{text}|{flag}"
+    return text
 
 
 def _dependency_counters(value: int) -> str:
@@ -162,9 +179,11 @@ def _delay(value: int) -> str:
 def temporal_hint(name: str, value: int, scope: int) -> str:
     if "_atomic_" in name:
         if value & 4:
-            return f"TH_ATOMIC_CASCADE_{'NT' if value & 2 else 'RT'}" if scope >= 2 else f"{value:#x}"
+            return (
+                f"TH_ATOMIC_CASCADE_{'NT' if value & 2 else 'RT'}" if scope >= 2 else f"TH_ATOMIC_{value:#x}"
+            )
         return "TH_ATOMIC_" + ("RETURN", "NT", "NT_RETURN")[value - 1]
-    store = "store" in name
+    store = "store" in name or name == "tensor_save"
     if value == 7 and not store:
         return f"{value:#x}"
     third = "BYPASS" if scope == 3 else "WB" if store else "LU"

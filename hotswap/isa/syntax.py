@@ -1,4 +1,8 @@
-"""Prints instructions as LLVM's disassembler does."""
+"""Prints instructions as LLVM's disassembler does.
+
+The exception is the upper half of a VGPR, which LLVM 22 by default omits or calls invalid for many
+opcodes. Here it always shows: as `.h` in the 32-bit encodings, and as `op_sel` in the others.
+"""
 
 from collections.abc import Iterator
 
@@ -41,7 +45,7 @@ def _with_operands(name: str, operands: list[str]) -> str:
 def _operand(instruction: Instruction, spec: OperandSpec, operand: Operand, physical: bool) -> str:
     """The empty string if the operand is left out."""
     if isinstance(operand, int):
-        text = symbols.immediate(instruction.name, spec.name, operand)
+        text = symbols.immediate(instruction.name, operand)
     elif isinstance(operand, Vgpr):
         text = _numbered("v", operand.index if physical else operand.index & 0xFF, operand.count)
         if spec.kind.endswith("16") and instruction.modifier("op_sel") & 15:
@@ -75,7 +79,7 @@ def _null(instruction: Instruction, spec: OperandSpec) -> str:
         return "" if instruction["vaddr2"] == instruction["vaddr3"] else "null"
     if (spec.name == "vdst" and spec.sized_by) or (spec.name == "saddr" and format is Format.FLAT):
         return ""
-    return "off" if spec.name in ("vaddr", "saddr") else "null"
+    return "off" if spec.name in ("vaddr", "saddr") and instruction.name != "tensor_save" else "null"
 
 
 def _constant(spec: OperandSpec, constant: Constant) -> str:
@@ -83,43 +87,39 @@ def _constant(spec: OperandSpec, constant: Constant) -> str:
     if value is None:
         return symbols.SPECIAL_SOURCES.get(constant.selector, f"src_{constant.selector}")
     if isinstance(value, float) and spec.type == "i16":
-        return _bits(spec, symbols.FLOAT_BITS["f32"][constant.selector - 240] & 0xFFFF)
+        return f"{symbols.FLOAT_BITS['f16'][constant.selector - 240]:#x}"
     return f"{value:.8f}" if constant.selector == 248 and not spec.type.endswith("64") else str(value)
 
 
 def _literal(instruction: Instruction, spec: OperandSpec, literal: Literal) -> str:
+    """A literal that the assembler would encode more briefly is wrapped in lit() or lit64()."""
     value = literal.value
-    if spec.kind == "literal" and spec.type != "f64":
-        return _bits(spec, value) if instruction.name == "s_setreg_imm32_b32" else f"{value:#x}"
-    if not spec.type.endswith("64"):
-        return _bits(spec, value)
-    # Where the assembler would pick the short form, the long one has to be spelled out.
-    if spec.type == "f64" and (literal.words == 1 or spec.kind == "literal"):
-        value <<= 32 * (2 - literal.words)
-        return _inline(spec.type, value, 64) or f"{value if value & 0xFFFFFFFF else value >> 32:#x}"
-    if literal.words == 2 and value >> 32 == 0:
-        return f"lit64({value:#x})"
-    if spec.type == "f64" and not value & 0xFFFFFFFF:
-        return _inline(spec.type, value, 64) or f"{value >> 32:#x}"
-    return _inline("f64", value, 64) or f"{value:#x}"
+    if instruction.name == "s_setreg_imm32_b32":
+        inline = _inline_constant("f32", value, 32)
+        return _constant(spec, inline) if inline else f"{value:#x}"
+    if literal.words == 2:
+        if value >> 32 == 0:
+            return f"lit64({value:#x})"
+        return f"{value >> 32 if spec.type == 'f64' and not value & 0xFFFFFFFF else value:#x}"
+    if spec.kind == "literal":
+        inline = None
+    elif spec.type in ("f16", "bf16"):
+        inline = _inline_constant(spec.type, value & 0xFFFF, 16)
+    elif spec.type.endswith("64"):
+        inline = _inline_constant("f64", value << 32 if spec.type == "f64" else value, 64)
+    else:
+        inline = _inline_constant(spec.type[2:] if spec.type in ("v2f16", "v2bf16") else "f32", value, 32)
+    if inline:
+        return f"lit({value:#x})"
+    return f"{value & 0xFFFF if spec.type in ('f16', 'bf16', 'i16') and spec.kind != 'literal' else value:#x}"
 
 
-def _bits(spec: OperandSpec, value: int) -> str:
-    """A literal that equals an inline constant is shown as that constant."""
-    if spec.type in ("f16", "bf16"):
-        return _inline(spec.type, value & 0xFFFF, 16) or f"{value & 0xFFFF:#x}"
-    text = _inline(spec.type[2:] if spec.type in ("v2f16", "v2bf16") else "f32", value, 32)
-    return text or f"{value & 0xFFFF if spec.type == 'i16' else value:#x}"
-
-
-def _inline(float_type: str, value: int, size: int) -> str:
-    signed = value - (value >> size - 1 << size)
+def _inline_constant(float_type: str, bits: int, size: int) -> Constant | None:
+    signed = bits - (bits >> size - 1 << size)
     if -16 <= signed <= 64:
-        return str(signed)
-    if value not in symbols.FLOAT_BITS[float_type]:
-        return ""
-    constant = Constant(240 + symbols.FLOAT_BITS[float_type].index(value))
-    return f"{constant.value:.8f}" if constant.selector == 248 and size < 64 else str(constant.value)
+        return Constant(128 + signed if signed >= 0 else 192 - signed)
+    floats = symbols.FLOAT_BITS[float_type]
+    return Constant(240 + floats.index(bits)) if bits in floats else None
 
 
 def _scalar_offset(instruction: Instruction, register: str) -> str:
@@ -140,7 +140,7 @@ def _signed(instruction: Instruction, spec: OperandSpec, operand: Operand, text:
     if not instruction.modifier("neg" + source[4:]) & bit:
         return text
     number = isinstance(operand, Literal) or (isinstance(operand, Constant) and operand.value is not None)
-    return f"neg({text})" if number and not absolute else f"-{text}"
+    return f"neg({text})" if number and not text.startswith(("|", "lit")) else f"-{text}"
 
 
 def _modifiers(instruction: Instruction) -> Iterator[str]:
@@ -189,6 +189,6 @@ def _per_source(instruction: Instruction, name: str, value: int) -> str:
         places = [0, 1, 2]
     elif opcode.name.startswith("v_permlane"):
         places = [0, 1]
-    elif opcode.format is Format.VOP3 and "vdst" in instruction:
-        places.append(3)
+    elif opcode.format is Format.VOP3:
+        places += [2, 3] if opcode.base == "v_fmac_f16" else [3]
     return f"{name}:[{','.join(str(value >> place & 1) for place in places)}]"
