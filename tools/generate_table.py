@@ -26,10 +26,6 @@ FIELD_BITS = {"vgpr": 8, "source": 9, "scalar": 8, "sgpr": 7, "pair": 6, "opposi
 ROLES = ("src0", "src1", "src2", "dst")
 ROLE_REVEALING_MODE = 0b11_10_01_00  # each role's bank is its number
 
-# LLVM's descriptions of machine instructions show these as replacing their destination, or not writing it.
-MERGES = re.compile(
-    r".*_d16_.*|ds_load_.*_d16|s_(cmovk?|bitset.)_.*|._(movreld|movrelsd|swaprel).*|v_ashr_pk_.*|.*_load_block"
-)
 CHANGES_PC = re.compile(r"s_(set_pc|swap_pc|add_pc|call|rfe)_i64")
 
 
@@ -134,10 +130,10 @@ class Study:
         width = width_in(self.answer.text, operand.number)
         half = uses[0].register.endswith("_LO16")
         written = any("w" in use.flags for use in uses)
-        merges = operand.name.endswith("dst") and bool(MERGES.fullmatch(self.name))
-        merges |= written and (
-            half or bool(MERGES.fullmatch(self.name)) or (self.dpp and "v" in operand.accepts)
-        )
+        name = self.name.split(" :: ")[operand.name.endswith("Y")]
+        merges = "dst" in operand.name and bool(fields.MERGES.fullmatch(name))
+        merges |= written and (half or bool(fields.MERGES.fullmatch(name)))
+        merges |= written and bool(self.dpp) and "v" in operand.accepts
         read = merges or any("r" in use.flags for use in uses)
         early = any("e" in use.flags for use in uses)
         operand.access = "r" * bool(read) + "w" * bool(written or merges) + "e" * early + "h" * half
@@ -146,6 +142,8 @@ class Study:
         if operand.kind in ("source", "scalar") and uses[0].type in fields.OPERAND_TYPES:
             takes_literal = uses[0].type in fields.TAKES_LITERAL and not self.dpp
             operand.accepts += "c" + "l" * (takes_literal and self.format is not Format.VOPD3)
+        if uses[0].type == fields.BARRIER_ID:
+            operand.accepts = "mc"
         if half and "Lo128" in uses[0].register_class:
             operand.kind += "16"
         if "v" in operand.accepts and "Lo256" not in uses[0].register_class:
@@ -166,8 +164,6 @@ class Study:
             self.operands.insert(place, Operand("simm16", "immediate", 0, 16, type="i16"))
         elif self.name.startswith("s_sendmsg_rtn"):
             self.operands.append(Operand("src0", "immediate", 0, 8, type="i16"))
-        elif self.format is Format.SOP1 and "src0" not in taken and self.changes_text(0):
-            self.operands.append(Operand("src0", "scalar", 0, 8, accepts="mc", type="i32"))
         elif self.format is Format.SMEM and "sdst" not in taken and self.changes_text(6):
             place = 0 if "atc_probe" in self.name else len(self.operands)
             self.operands.insert(place, Operand("sdata", "immediate", 6, 7, type="i16"))
@@ -217,7 +213,7 @@ class Study:
                 self.modifiers[name] = list(positions)
         used |= {bit for positions in self.modifiers.values() for bit in positions}
         if stray := {bit: text for bit, text in changed.items() if bit not in used}:
-            print(f"{self.answer.text}: unexplained bits {list(stray.items())[:2]}")
+            raise RuntimeError(f"{self.answer.text}: unexplained bits {stray}")
         halves = {operand.name for operand in self.operands if operand.kind.endswith("16")}
         if halves:
             names = ("src0", "src1", "src2", "vdst")

@@ -1,5 +1,6 @@
 """The fields that each format may have. The generator asks LLVM which of them an opcode uses."""
 
+import re
 from typing import NamedTuple
 
 from hotswap.isa.formats import Format
@@ -199,6 +200,11 @@ SIZED_BY = {
     (Format.BUFFER, "vdata"): (22,),
 }
 
+# These keep or use their destination's old value, though LLVM's machine descriptions do not always say so.
+MERGES = re.compile(
+    r".*(_d16|_fmac_|_dot2acc_|_load_block).*|s_(cmovk?|bitset.)_.*|._(movreld|movrelsd|swaprel).*|v_ashr_pk_.*"
+)
+
 # LLVM's AMDGPU::OperandType: the type of the value, and whether it may be a literal.
 OPERAND_TYPES = {
     **dict(enumerate(["i32", "i64", "i16", "f32", "f64", "bf16", "f16", "v2bf16", "v2f16", "v2f16"], 13)),
@@ -206,4 +212,5 @@ OPERAND_TYPES = {
     **dict(enumerate(["f64", "v2i16", "v2bf16", "v2f16", "i32", "f32", "f16", "f64"], 33)),
 }
 TAKES_LITERAL = range(13, 27)
+BARRIER_ID = 37
 ALWAYS_LITERAL = {38: 1, 39: 1, 40: 2}

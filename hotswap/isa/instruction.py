@@ -88,7 +88,8 @@ class Instruction:
     def components(self) -> tuple["Instruction", ...]:
         """The two halves of a dual-issue instruction as single ones; otherwise the instruction itself.
 
-        Both halves read their sources before either writes.
+        Both halves read their sources before either writes. Raises ValueError for
+        v_dual_dot2acc, which LLVM decodes though gfx1250 has no such single instruction.
         """
         names = self.name.split(" :: ")
         return (

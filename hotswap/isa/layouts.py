@@ -140,9 +140,7 @@ class Layout:
         self.sized = any(spec.sized_by for spec in self.operands)
         # How many words of literal the opcode has whatever its selectors say, and those that can ask for one.
         self.literal_words = max((spec.width for spec in self.operands if spec.kind == "literal"), default=0)
+        has_room = not self.dpp and self.format not in (Format.VOPD3, Format.VOP3PX2)
         self.literal_sources = tuple(
-            spec.shift
-            for spec in self.operands
-            if spec.kind in ("source", "source16", "scalar")
-            and self.format not in (Format.VOPD3, Format.VOP3PX2)
+            spec.shift for spec in self.operands if has_room and spec.kind in ("source", "source16", "scalar")
         )

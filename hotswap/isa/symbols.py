@@ -150,7 +150,7 @@ def _version(value: int) -> str:
     flags = [
         f"UC_VERSION_{name}_BIT" for bit, name in enumerate(("W64", "W32", "MDP"), 13) if value >> bit & 1
     ]
-    generation = {4: "GFX10", 6: "GFX11", 9: "GFX12"}.get(value & 0xFF)
+    generation = {0: "GFX7", 4: "GFX10", 6: "GFX11", 9: "GFX12"}.get(value & 0xFF)
     text = f"UC_VERSION_{generation}" if generation else str(value & 0xFF)
     for count, flag in enumerate(flags):
         text = f"({text})|{flag}" if count else f"{text}|{flag}"

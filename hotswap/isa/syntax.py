@@ -1,7 +1,7 @@
 """Prints instructions as LLVM's disassembler does.
 
 The exception is the upper half of a VGPR, which LLVM 22 by default omits or calls invalid for many
-opcodes. Here it always shows: as `.h` in the 32-bit encodings, and as `op_sel` in the others.
+opcodes. Here it always shows: as `op_sel` where LLVM has that syntax, and otherwise as `.h`.
 """
 
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def _operand(instruction: Instruction, spec: OperandSpec, operand: Operand, phys
         text = symbols.immediate(instruction.name, operand)
     elif isinstance(operand, Vgpr):
         text = _numbered("v", operand.index if physical else operand.index & 0xFF, operand.count)
-        if spec.kind.endswith("16") and instruction.modifier("op_sel") & 15:
+        if spec.half_bit is not None and _shows_halves(instruction):
             text += ".h" if instruction.halves[spec.name] else ".l"
     elif isinstance(operand, Sgpr):
         text = _null(instruction, spec) if operand == NULL else _scalar(operand)
@@ -59,6 +59,13 @@ def _operand(instruction: Instruction, spec: OperandSpec, operand: Operand, phys
     if instruction.opcode.format is Format.SMEM and spec.name == "soffset":
         return _scalar_offset(instruction, text)
     return _signed(instruction, spec, operand, text) if instruction.modifiers else text
+
+
+def _shows_halves(instruction: Instruction) -> bool:
+    """Whether op_sel is written as `.l` and `.h`, for want of a syntax of its own."""
+    opcode = instruction.opcode
+    short = opcode.format in (Format.VOP1, Format.VOP2, Format.VOPC)
+    return "op_sel" in instruction.modifiers and (short or opcode.base == "v_cndmask_b16")
 
 
 def _numbered(prefix: str, first: int, count: int) -> str:
@@ -101,7 +108,7 @@ def _literal(instruction: Instruction, spec: OperandSpec, literal: Literal) -> s
         if value >> 32 == 0:
             return f"lit64({value:#x})"
         return f"{value >> 32 if spec.type == 'f64' and not value & 0xFFFFFFFF else value:#x}"
-    if spec.kind == "literal":
+    if spec.kind == "literal" or instruction.name == "v_pk_fmac_f16":
         inline = None
     elif spec.type in ("f16", "bf16"):
         inline = _inline_constant(spec.type, value & 0xFFFF, 16)
@@ -111,7 +118,7 @@ def _literal(instruction: Instruction, spec: OperandSpec, literal: Literal) -> s
         inline = _inline_constant(spec.type[2:] if spec.type in ("v2f16", "v2bf16") else "f32", value, 32)
     if inline:
         return f"lit({value:#x})"
-    return f"{value & 0xFFFF if spec.type in ('f16', 'bf16', 'i16') and spec.kind != 'literal' else value:#x}"
+    return f"{value & 0xFFFF if spec.type in ('f16', 'i16') and spec.kind != 'literal' else value:#x}"
 
 
 def _inline_constant(float_type: str, bits: int, size: int) -> Constant | None:
@@ -182,13 +189,15 @@ def _modifier(instruction: Instruction, name: str, value: int) -> str:
 
 def _per_source(instruction: Instruction, name: str, value: int) -> str:
     opcode = instruction.opcode
-    if opcode.format in (Format.VOP1, Format.VOP2, Format.VOPC):
-        return ""  # shown as .l and .h
+    if _shows_halves(instruction):
+        return ""
     places = [place for place in range(3) if f"src{place}" in instruction]
     if opcode.unit is Unit.MATRIX:
         places = [0, 1, 2]
+    elif opcode.name.startswith("v_cmp_") and not opcode.dpp:
+        places.append(3)
     elif opcode.name.startswith("v_permlane"):
         places = [0, 1]
-    elif opcode.format is Format.VOP3:
+    elif opcode.format is Format.VOP3 and not opcode.name.startswith("v_cmp"):
         places += [2, 3] if opcode.base == "v_fmac_f16" else [3]
     return f"{name}:[{','.join(str(value >> place & 1) for place in places)}]"

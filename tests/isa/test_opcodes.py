@@ -1,0 +1,54 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hotswap import isa
+from support import ROOT
+
+
+def matching(pattern):
+    return {isa.OPCODE_NAMES[id] for id in np.flatnonzero(isa.opcode_mask(pattern))}
+
+
+def test_a_base_matches_every_encoding():
+    assert matching("v_not_b32") == {"v_not_b32_e32", "v_not_b32_e64", "v_not_b32_dpp", "v_not_b32_e64_dpp"}
+
+
+def test_a_pattern_must_match_a_whole_name():
+    assert matching("ds_load_b6|s_clause") == {"s_clause"}
+
+
+@pytest.mark.parametrize(
+    ("name", "unit"),
+    [
+        ("s_mov_b32", "SALU"),
+        ("s_nop", "CONTROL"),
+        ("s_swap_pc_i64", "CONTROL"),
+        ("s_call_i64", "CONTROL"),
+        ("s_get_pc_i64", "SALU"),
+        ("s_load_b32", "SMEM"),
+        ("v_nop", "VALU"),
+        ("v_swmmac_f32_16x16x64_f16", "MATRIX"),
+        ("ds_load_b32", "DS"),
+        ("tensor_load_to_lds", "VMEM"),
+    ],
+)
+def test_units(name, unit):
+    opcode = isa.opcode(name)
+    assert opcode.unit == isa.UNITS[opcode.id] == isa.Unit[unit]
+
+
+@pytest.mark.llvm
+def test_the_table_is_what_the_generator_writes(tmp_path):
+    subprocess.run([sys.executable, ROOT / "tools/generate_table.py", tmp_path / "table"], check=True)
+    assert (tmp_path / "table").read_bytes() == (ROOT / "hotswap/isa/opcodes.txt").read_bytes()
+
+
+@pytest.mark.llvm
+def test_the_codec_agrees_with_llvm_and_the_record_is_current(tmp_path):
+    subprocess.run(
+        [sys.executable, ROOT / "tools/check_codec.py", "--record", tmp_path / "record"], check=True
+    )
+    assert (tmp_path / "record").read_bytes() == (ROOT / "fixtures/encodings/opcodes.txt").read_bytes()
