@@ -16,6 +16,8 @@ LARGEST_OFFSET = 0xFFFF
 )
 def split(site: Site) -> list[Instruction]:
     first, second = (_half(site.instruction, half) for half in (0, 1))
+    if _stores_two_values_at_one_address(site.instruction):
+        site.warn("a two-address DS store has equal offsets, and which value B0 keeps is not confirmed")
     # The original reads all its inputs before it writes.
     if _clobbers(first, second):
         if _clobbers(second, first):
@@ -38,3 +40,8 @@ def _half(original: Instruction, half: int) -> Instruction:
 
 def _clobbers(earlier: Instruction, later: Instruction) -> bool:
     return "vdst" in earlier and any(map(cast(Vgpr, earlier["vdst"]).overlaps, later.operands[1:]))
+
+
+def _stores_two_values_at_one_address(original: Instruction) -> bool:
+    is_one_address = original.modifier("offset0") == original.modifier("offset1")
+    return is_one_address and "data0" in original and original["data0"] != original["data1"]

@@ -13,7 +13,7 @@ def fuse(site: Site) -> list[Instruction]:
     modifiers = matrix.c_modifiers(site.instruction)
     _, _, result, _, a_type, b_type = site.instruction.name.split("_")
     if result == "f16":
-        raise Refusal("the split is unsafe or not wanted here, and there is no fused form for f16 results")
+        raise Refusal("there is no fused form for f16 results")
     formats = {"matrix_a_fmt": FORMATS[a_type], "matrix_b_fmt": FORMATS[b_type]}
     return [op.v_wmma_f32_16x16x128_f8f6f4(d, a, b, c, **formats, **modifiers)]
 

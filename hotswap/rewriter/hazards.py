@@ -30,6 +30,7 @@ IS_MATRIX = UNITS == Unit.MATRIX
 IS_SLOT = IS_MATRIX | (UNITS == Unit.VALU)
 IS_SPARSE = opcode_mask("v_swmmac.*")
 TOUCHES_ANY = opcode_mask("v_movrel.*|v_swaprel.*") | (UNITS == Unit.UNKNOWN)
+MAY_BE_MATRIX = IS_MATRIX | (UNITS == Unit.UNKNOWN)
 
 
 def padding(stream: Stream) -> dict[int, int]:
@@ -65,7 +66,7 @@ def _shortfalls(stream: Stream) -> list[list[int]]:
         at_vector = is_vector[walkers[1]]
 
         row, at, slots, since = walkers[:, at_vector]
-        needed = np.where(IS_MATRIX[opcodes[at]], before_matrix[row], before_valu[row])
+        needed = np.where(MAY_BE_MATRIX[opcodes[at]], before_matrix[row], before_valu[row])
         clashes = (slots < needed) & _depends(produced.rows(row), stream.operands(at), opcodes[at])
         shortfalls.append(np.stack([2 * at, since, needed - slots], 1)[clashes])
         slots = np.where(clashes, needed, slots) + IS_SLOT[opcodes[at]]
@@ -100,7 +101,7 @@ def _depends(producer: Operands, consumer: Operands, opcodes: Indices) -> Flags:
         distance = consumer.first - first
         overlaps = (distance < count) & (-distance < consumer.width)
         if (doubtful := in_any_bank | consumer.in_any_bank).any():
-            overlaps |= doubtful & ((distance & 255 < count) | (-distance & 255 < consumer.width))
+            overlaps = overlaps | doubtful & ((distance & 255 < count) | (-distance & 255 < consumer.width))
         matters = np.where(access & WRITE != 0, needs_result, spoils_input) & (count > 0)
         depends = depends | (overlaps & matters).any(axis=1)
     return depends

@@ -65,7 +65,12 @@ class Visit:
 
     def outcome(self) -> Outcome:
         outcome = self._in_every_mode(use_fallbacks=False)
-        return self._in_every_mode(use_fallbacks=True) if outcome.refusal else outcome
+        if not outcome.refusal:
+            return outcome
+        fallback = self._in_every_mode(use_fallbacks=True)
+        if fallback.refusal in ("", outcome.refusal):
+            return fallback
+        return outcome._replace(refusal=f"{outcome.refusal}; {fallback.refusal}")
 
     def _in_every_mode(self, use_fallbacks: bool) -> Outcome:
         """Where the bank mode is in doubt, a replacement is right if every possible mode leads to it."""
@@ -167,6 +172,8 @@ class _Attempt:
                     self._matched.append(rule.name)
                 for generated in replacement:
                     self._expand(generated, (*applied, rule))
+                # If lowering refuses, that is on a rule that matched the original, not on what it generated.
+                self._rule = self._matched[-1]
                 return
         self._emitted.append(instruction)
 

@@ -25,7 +25,7 @@ class Operands(NamedTuple):
     access: NDArray[np.int16]
 
     def rows(self, which: Indices) -> "Operands":
-        return Operands(*(np.take(field, which, axis=0) for field in self))
+        return Operands._make(np.take(field, which, axis=0) for field in self)
 
 
 class Stream:
