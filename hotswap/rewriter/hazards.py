@@ -100,8 +100,8 @@ def _depends(producer: Operands, consumer: Operands, opcodes: Indices) -> Flags:
         first, count, in_any_bank, _, access = (field[:, column, None] for field in producer)
         distance = consumer.first - first
         overlaps = (distance < count) & (-distance < consumer.width)
-        if (doubtful := in_any_bank | consumer.in_any_bank).any():
-            overlaps = overlaps | doubtful & ((distance & 255 < count) | (-distance & 255 < consumer.width))
+        if (doubtful := np.logical_or(in_any_bank, consumer.in_any_bank)).any():
+            overlaps |= doubtful & ((distance & 255 < count) | (-distance & 255 < consumer.width))
         matters = np.where(access & WRITE != 0, needs_result, spoils_input) & (count > 0)
         depends = depends | (overlaps & matters).any(axis=1)
     return depends
