@@ -217,7 +217,7 @@ class Flow:
         links = code.words[code.starts[calls]] >> 16 & 0x7F
         pairs = code.words[code.starts[jumps]] & 0xFF
         in_kernel = self.functions.is_kernel[self.functions.of(jumps)]
-        returns = np.isin(pairs, links) | ((pairs == RETURN_ADDRESS) & ~in_kernel)
+        returns: Flags = np.isin(pairs, links) | ((pairs == RETURN_ADDRESS) & ~in_kernel)
         returns &= self.kinds[jumps] == Transfer.SET_PC
         # The last write of the pair on the way to the jump must not be an addition.
         pair_masks = scalar_effects(code, jumps)[0]
@@ -237,7 +237,8 @@ class Flow:
         ends = np.searchsorted(self.code.starts, functions.starts[rows] + (sizes + 3) // 4)
         ends = np.where(sizes > 0, np.minimum(ends, functions.ends[rows]), functions.ends[rows])
         inside = ranges(functions.firsts[rows], ends - functions.firsts[rows])
-        return inside[(self.kinds[inside] != Transfer.FILL) & ~self._is_data(self.address(inside))]
+        is_code: Flags = (self.kinds[inside] != Transfer.FILL) & ~self._is_data(self.address(inside))
+        return inside[is_code]
 
     def _is_data(self, addresses: Indices) -> Flags:
         starts, ends = np.sort(self.object.data_in_code, axis=0).T

@@ -42,7 +42,11 @@ class Graph:
         self.indirect_calls = flow.unknown_transfers[is_call[flow.unknown_transfers]]
         self.returns = flow.unknown_transfers[~is_call[flow.unknown_transfers]]
         # Everything that may be entered from outside the object or through a pointer.
-        self.public = distinct(flow.functions.firsts[flow.functions.is_exported], flow.taken)
+        functions = flow.functions
+        is_uncalled = (
+            functions.is_named & ~functions.is_kernel & (find(distinct(targets), functions.firsts) < 0)
+        )
+        self.public = distinct(functions.firsts[functions.is_exported | is_uncalled], flow.taken)
         self.public = self.public[flow.reachable[self.public]]
         self.public_returns = indices()
 
@@ -154,17 +158,19 @@ class Graph:
             self._hub(returns_from([callee]), continuations(blocks))
 
         indirect = self.block_of(self.indirect_calls).tolist()
-        taken = flow.taken[flow.reachable[flow.taken]]
-        self._hub(indirect, self.block_of(taken).tolist())
-        self._hub(returns_from(self.block_of(taken).tolist()), continuations(indirect))
+        public = self.block_of(self.public).tolist()
+        public_returns = returns_from(public)
+        self._hub(indirect, public)
+        self._hub(public_returns, continuations(indirect))
         # The callee may be in another object, and then comes back as the calling convention says.
         self._extra_edges += [(block - 1, block) for block in continuations(indirect)]
-        self.public_returns = self.ends[indices(returns_from(self.block_of(self.public).tolist()))] - 1
+        self.public_returns = self.ends[indices(public_returns)] - 1
 
         # In an opaque function, even a jump that seemed resolved may be entered with another address.
         by_register = flow.of_kind(Transfer.SET_PC, Transfer.SWAP_PC)
         doubtful = by_register[find(flow.opaque_instructions, by_register) >= 0]
         unknown = self._by_function(distinct(flow.unknown_transfers, doubtful))
+        taken = flow.taken[flow.reachable[flow.taken]]
         inner_labels = taken[find(flow.functions.firsts, taken) < 0]
         for function, blocks in self._by_function(distinct(inner_labels, flow.opaque_instructions)).items():
             self._hub(unknown.get(function, ()), blocks)

@@ -68,7 +68,7 @@ def _kernels(
 
     def added(opcodes: Flags) -> Indices:
         old, new = (offsets(indices(opcodes[code.opcodes])) for code in (program.code, drafted))
-        return np.diff(new[new_bounds]) - np.diff(old[old_bounds])
+        return indices(np.diff(new[new_bounds]) - np.diff(old[old_bounds]))
 
     instructions, waits, jumps = (
         added(np.ones_like(IS_WAIT)),

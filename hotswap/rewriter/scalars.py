@@ -77,6 +77,8 @@ class Scalars:
         """Work out `named` for many families in one pass."""
         graph, flow = self._graph, self._flow
         families = indices([family for family in distinct(families).tolist() if family not in self._named])
+        if not len(families):
+            return
         self._named.update(dict.fromkeys(families.tolist(), 0))
         wanted = find(families, graph.family_of_function) >= 0
         instructions = np.flatnonzero(
@@ -131,8 +133,8 @@ class Scalars:
 
     @cached_property
     def _exported(self) -> Indices:
-        firsts = self._flow.functions.firsts[self._flow.functions.is_exported]
-        return firsts[self._flow.reachable[firsts]]
+        functions = self._flow.functions
+        return functions.firsts[functions.is_exported & self._flow.reachable[functions.firsts]]
 
     @cached_property
     def _exported_set(self) -> set[int]:

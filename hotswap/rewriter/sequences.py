@@ -41,7 +41,7 @@ class Sequence(NamedTuple):
     steps: tuple[int, ...]  # that arithmetic
     transfer: int | None = None  # the s_set_pc_i64 or s_swap_pc_i64 that goes to the address
     is_read_from: bool = False  # a load or a prefetch goes through the pair, so it is no jump target
-    is_variable: bool = False  # something unknown is then added to it
+    is_variable: bool = False  # something unknown is then added to it, or may be
 
 
 @lru_cache(maxsize=1 << 14)
@@ -126,7 +126,7 @@ def follow(code: Code, start: int, counter: int, first: int, labels: Container[i
             address = (known[pair.index] | known[pair.index + 1] << 32) % (1 << 63)
             found = found._replace(address=address, steps=(*found.steps, index))
         elif reads or writes:
-            return found._replace(
-                is_variable=bool(reads) and not instruction.name.startswith(("s_mov", "v_mov"))
-            )
-    return found
+            is_copy = instruction.name.startswith(("s_mov", "v_mov"))
+            return found._replace(is_variable=bool(reads) and not (is_copy and found.steps))
+    # A bare program counter is of no use, so its arithmetic lies beyond what was followed.
+    return found._replace(is_variable=not found.steps)

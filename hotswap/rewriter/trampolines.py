@@ -12,7 +12,7 @@ import numpy as np
 
 from hotswap.errors import Refused
 from hotswap.rewriter import jumps
-from hotswap.rewriter.arrays import Indices, Words, indices, offsets, ranges
+from hotswap.rewriter.arrays import Flags, Indices, Words, indices, offsets, ranges
 from hotswap.rewriter.draft import Draft
 from hotswap.rewriter.gateways import RETURN_WORDS, Group, find_hosts, form_groups, form_pages
 from hotswap.rewriter.program import Program
@@ -20,6 +20,7 @@ from hotswap.rewriter.scalars import lowest
 from hotswap.rewriter.text import S_CODE_END, S_NOP
 from hotswap.rewriter.windows import Window, Windows
 
+POOL_BOUND = 16  # times the draft: more than bodies, jumps and slots can come to
 NO_PAIR = "the site is beyond the reach of s_branch, and no SGPR pair is free around it for a far jump"
 NO_HOST = (
     "the site is too small for a far jump, and no code within reach can move out to make room for a gateway"
@@ -50,7 +51,7 @@ class Pool:
     def __init__(self, program: Program, draft: Draft, sites: Indices, start: int) -> None:
         self._program, self._draft, self._start = program, draft, start
         self._windows = Windows(program, draft, sites)
-        self._is_wide = 4 * (start + 2 * len(draft.words)) >= 1 << 31
+        self._is_wide = 4 * (start + POOL_BOUND * len(draft.words)) >= 1 << 31
         self._jump_words = 5 if self._is_wide else 4
         self.trampolines: list[Trampoline] = []
         self._cursor = start
@@ -110,10 +111,11 @@ class Pool:
                 not self._windows.widen(windows[row], self._jump_words, or_less=True) for row in fresh
             ]
 
-    def _are_in_reach(self, addresses: Indices, sizes: Indices, lengths: Indices) -> np.ndarray:
+    def _are_in_reach(self, addresses: Indices, sizes: Indices, lengths: Indices) -> Flags:
         bounds = self._start + offsets(lengths + 1)
         there, back = bounds[:-1] - addresses - 1, addresses + sizes - bounds[1:]
-        return (there < jumps.SHORT_REACH.stop) & (back >= jumps.SHORT_REACH.start)
+        in_reach: Flags = (there < jumps.SHORT_REACH.stop) & (back >= jumps.SHORT_REACH.start)
+        return in_reach
 
     def _place_near(self, windows: list[Window]) -> None:
         for window, position, address, size, length in self._rows(windows):

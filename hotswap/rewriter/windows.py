@@ -35,7 +35,10 @@ class Windows:
         self._program, self._draft = program, draft
         flow = program.flow
         movable = flow.reachable & (flow.kinds == Transfer.NONE) & (program.code.opcodes != 0)
-        for found in flow.sequences + flow.gateways:
+        # A jump in the middle of an address computation would hide its result from later analysis.
+        for found in flow.sequences:
+            movable[found.start : found.transfer or max(found.steps, default=0) + 1] = False
+        for found in flow.gateways:
             movable[indices(found.steps)] = False
         clauses = flow.select(IS_CLAUSE)
         kept = clauses[find(draft.sites, clauses) < 0]
@@ -93,13 +96,17 @@ class Windows:
     def open_new(self, positions: range, words: int) -> Window | None:
         """Move out some plain instructions, only to gain their space."""
         low, high = np.searchsorted(self._program.code.starts, (positions.start, positions.stop)).tolist()
-        spare = self._joins[low:high] & ~np.frombuffer(self._used, np.bool_)[low:high]
-        for index in (np.flatnonzero(spare) + low).tolist():
-            window = Window(index, index + 1)
-            self.find_families([window])
-            if self.widen(window, words, or_less=False):
-                self.all.append(window)
-                return window
+        starts, spare = self._program.code.starts, ~np.frombuffer(self._used, np.bool_)[low:high]
+        continues = self._joins[low + 1 : high] & spare[1:] & spare[:-1]
+        firsts, lasts = np.flatnonzero(np.diff(continues, prepend=False, append=False)).reshape(-1, 2).T + low
+        is_roomy = starts[lasts + 1] - starts[firsts] >= words
+        for first, last in zip(firsts[is_roomy].tolist(), lasts[is_roomy].tolist(), strict=True):
+            for index in range(first, last + 1, WIDEST_SEARCH):
+                window = Window(index, index + 1)
+                self.find_families([window])
+                if self.widen(window, words, or_less=False):
+                    self.all.append(window)
+                    return window
         return None
 
     def _claim(self, window: Window) -> Window:
