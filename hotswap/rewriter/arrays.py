@@ -24,7 +24,7 @@ def offsets(lengths: Indices) -> Indices:
 def ranges(starts: Indices, lengths: Indices) -> Indices:
     """`range(start, start + length)` for each pair, joined."""
     bounds = offsets(lengths)
-    return np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])
+    return indices(np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]))
 
 
 def covered(starts: Indices, ends: Indices, size: int) -> Flags:

@@ -134,7 +134,7 @@ class Scalars:
     @cached_property
     def _exported(self) -> Indices:
         functions = self._flow.functions
-        return functions.firsts[functions.is_exported & self._flow.reachable[functions.firsts]]
+        return indices(functions.firsts[functions.is_exported & self._flow.reachable[functions.firsts]])
 
     @cached_property
     def _exported_set(self) -> set[int]:

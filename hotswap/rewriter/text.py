@@ -24,7 +24,7 @@ class Text:
 
     def addresses(self, positions: Indices) -> Indices:
         section = np.searchsorted(self.section_starts, positions, "right") - 1
-        return self.section_addresses[section] + 4 * (positions - self.section_starts[section])
+        return indices(self.section_addresses[section] + 4 * (positions - self.section_starts[section]))
 
     def positions(self, addresses: Indices) -> Indices:
         """-1 for an address that is not that of a word of code."""
