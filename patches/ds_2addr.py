@@ -1,8 +1,6 @@
 """A0 corrupts a two-address DS access that is not aligned. Addresses are not known, so all are split."""
 
-from typing import cast
-
-from hotswap.plugin import Instruction, Refusal, Site, Vgpr, op, rule
+from hotswap.plugin import Instruction, Refusal, Site, op, rule
 
 LARGEST_OFFSET = 0xFFFF
 
@@ -32,14 +30,14 @@ def _half(original: Instruction, half: int) -> Instruction:
     offset = original.modifier(f"offset{half}") * 4 * width * (64 if "stride64" in original.name else 1)
     if offset > LARGEST_OFFSET:
         raise Refusal(f"a byte offset of {offset} does not fit a single-address instruction")
-    results = [cast(Vgpr, original["vdst"]).part(half * width, width)] if "vdst" in original else []
+    results = [original.vgpr("vdst").part(half * width, width)] if "vdst" in original else []
     data = [original[f"data{half}"]] if "data0" in original else []
     single = original.name.replace("_2addr", "").replace("_stride64", "")
     return op[single](*results, original["addr"], *data, offset=offset)
 
 
 def _clobbers(earlier: Instruction, later: Instruction) -> bool:
-    return "vdst" in earlier and any(map(cast(Vgpr, earlier["vdst"]).overlaps, later.operands[1:]))
+    return "vdst" in earlier and any(map(earlier.vgpr("vdst").overlaps, later.operands[1:]))
 
 
 def _stores_two_values_at_one_address(original: Instruction) -> bool:

@@ -1,7 +1,6 @@
 """On A0 a write of MODE is ordered after earlier instructions only if two VALU slots come before it."""
 
 from itertools import takewhile
-from typing import cast
 
 from hotswap.plugin import Instruction, Site, op, rule
 
@@ -17,7 +16,7 @@ SLOTS = 2
     evidence="AMD's newer rewriter",
 )
 def pad(site: Site) -> list[Instruction] | None:
-    if cast(int, site.instruction["simm16"]) & 0x3F != HW_REG_WAVE_MODE:
+    if site.instruction.immediate("simm16") & 0x3F != HW_REG_WAVE_MODE:
         return None
     present = len(list(takewhile(lambda earlier: earlier.opcode.base == "v_nop", site.preceding(SLOTS))))
     return [*[op.v_nop()] * (SLOTS - present), site.instruction] if present < SLOTS else None

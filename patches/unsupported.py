@@ -20,7 +20,8 @@ def _refuse(name: str, opcodes: str, what: str, when: Callable[[Instruction], ob
 
 def _reads_whole_base(instruction: Instruction) -> bool:
     operands = zip(instruction.opcode.operands, instruction.operands, strict=True)
-    return any(spec.width == 2 and operand in FLAT_SCRATCH_BASE for spec, operand in operands)
+    wrong = FLAT_SCRATCH_BASE[1:] if instruction.name.startswith("s_") else FLAT_SCRATCH_BASE
+    return any(spec.width == 2 and operand in wrong for spec, operand in operands)
 
 
 def _selects_block16(conversion: Instruction) -> bool:

@@ -50,7 +50,7 @@ def run(options: Namespace) -> int:
     if options.report is not None:
         import json
 
-        contents[options.report] = json.dumps(result.report).encode() + b"\n"
+        contents[options.report] = json.dumps(result.report, indent=1).encode() + b"\n"
     if not (options.in_place and result.data == data):
         contents[output] = result.data
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout

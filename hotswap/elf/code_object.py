@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hotswap.elf import headers
 from hotswap.elf.kernels import DESCRIPTOR, Kernels
 from hotswap.elf.metadata import REVISION, Metadata
-from hotswap.elf.records import PT_LOAD, STT_OBJECT, Integers, Section, decode_name, locate
+from hotswap.elf.records import PT_LOAD, STT_NOTYPE, STT_OBJECT, Integers, Section, decode_name, locate
 from hotswap.elf.symbols import Functions, Symbols, read_relocations
 from hotswap.errors import BadInput
 
@@ -65,6 +65,12 @@ class CodeObject:
         """The ascending addresses within code sections that relocations produce."""
         values: Integers = self.relocations["value"][self.relocations["defined"]]
         return np.array(sorted(set(values[locate(self.code_sections, values) >= 0].tolist())), np.int64)
+
+    @cached_property
+    def exported_labels(self) -> Integers:
+        """The addresses of untyped, non-local symbols within code sections: assembly often omits `.type`."""
+        rows = self.symbols.select(STT_NOTYPE, self.code_sections)
+        return np.sort(self.symbols.addresses[rows[self.symbols.exported[rows]]])
 
     @cached_property
     def revisions(self) -> set[str]:

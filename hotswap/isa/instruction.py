@@ -71,6 +71,13 @@ class Instruction:
             return operand if isinstance(operand, int) else operand.value
         raise TypeError(f"{self.name}: {name} is {operand}, not an immediate")
 
+    def vgpr(self, name: str) -> Vgpr:
+        """An operand that has to be VGPRs."""
+        operand = self[name]
+        if not isinstance(operand, Vgpr):
+            raise ValueError(f"{self.name}: {name} must be VGPRs")
+        return operand
+
     def __contains__(self, name: str) -> bool:
         return name in self.opcode.layout.places
 

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from hotswap.isa import Instruction, banks, op
 from hotswap.rewriter.rule import Refusal
 
-UNKNOWN_MODE = "the VGPR bank mode here depends on the path taken, and the replacement depends on the mode"
+UNKNOWN_MODE = (
+    "the replacement depends on the VGPR bank mode, which is not known here: "
+    "paths with different modes meet, or a register was written to MODE"
+)
 
 
 def with_switches(instructions: Sequence[Instruction], mode: int, *, is_known: bool) -> list[Instruction]:

@@ -1,7 +1,8 @@
 """Control flow: which instructions can run, and where each can go next.
 
 Instructions are named by their index in `code`. Words that no path reaches may be data, so no later step
-reads or changes them. A transfer whose target is not known is one of three things:
+reads or changes them, unless they read as code and there is a way in that cannot be followed. A transfer
+whose target is not known is one of three things:
 
 - a call, which goes to a function or to an address that the code takes;
 - a return, through a pair that calls link with;
@@ -17,6 +18,7 @@ from hotswap.errors import Refused, RefusedSite
 from hotswap.isa import decode, opcode_mask, scalar_effects, scan
 from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
 from hotswap.rewriter.functions import Functions
+from hotswap.rewriter.orphans import orphans
 from hotswap.rewriter.sequences import Sequence, constant_value, follow
 from hotswap.rewriter.text import Text
 from hotswap.rewriter.transfers import TRANSFERS, Transfer
@@ -153,15 +155,41 @@ class Flow:
 
         self.opaque = indices()
         self.opaque_instructions = indices()
+        pointers = pointers[pointers >= 0]
         while True:
-            seeds = distinct(self.entries, self.opaque_instructions)
+            seeds = distinct(self.entries, pointers, self.opaque_instructions)
             self.reachable = self._reach(seeds, sources[order], targets[order])
-            self.taken = distinct(taken[(taken >= 0) & self.reachable[self._takers]], pointers[pointers >= 0])
+            self.taken = distinct(taken[(taken >= 0) & self.reachable[self._takers]], pointers)
             self._sort_transfers()
             opaque = distinct(self.opaque, self._opaque_functions())
-            if len(opaque) == len(self.opaque):
+            if len(opaque) > len(self.opaque):
+                self.opaque, self.opaque_instructions = opaque, self._whole_functions(opaque)
+            elif len(hidden := self._hidden_entries()):
+                pointers = distinct(pointers, hidden)
+                self.entries = distinct(self.entries, hidden)
+            else:
                 return
-            self.opaque, self.opaque_instructions = opaque, self._whole_functions(opaque)
+
+    def _hidden_entries(self) -> Indices:
+        """Unreached code that has an exported label, or that a transfer of unknown target might lead to."""
+        labels = self.index_at(self.object.exported_labels)
+        labels = distinct(labels[(labels >= 0) & ~self.reachable[labels]])
+        if not len(labels) and not len(self.unknown_transfers):
+            return indices()
+        is_open = ~self.reachable & (self.kinds != Transfer.FILL)
+        for gateway in self.gateways:
+            is_open[gateway.steps[0] : gateway.steps[0] + 2] = False
+        unreached = np.flatnonzero(is_open)
+        continues = self.reachable & ~flagged(self.functions.firsts, len(self.code))
+        firsts, lasts = orphans(
+            self.code, unreached[~self._is_data(self.address(unreached))], self.falls, continues
+        )
+        exported = labels[np.searchsorted(firsts, labels, "right") > np.searchsorted(lasts, labels)]
+        if len(exported) or not len(self.unknown_transfers):
+            return exported
+        # Those that others branch to are found from there, in the mode that they really have.
+        is_target = find(distinct(self._targets), firsts) >= 0
+        return firsts if is_target.all() else firsts[~is_target]
 
     def _reach(self, frontier: Indices, sources: Indices, targets: Indices) -> Flags:
         """Works on runs that end where control cannot fall through: a way in reaches all the rest."""

@@ -19,6 +19,7 @@ HW_REG_WAVE_MODE = 1
 HW_REG_WAVE_SCHED_MODE = 26
 MODE_ZERO = 0xFF00
 ANY_MODE = 0xFFFF
+VGPR_COUNT = 1024
 
 SETS_BANKS = opcode_mask("s_set_vgpr_msb")
 SETS_REGISTER = opcode_mask("s_setreg.*")
@@ -35,10 +36,15 @@ def candidates(possibilities: int) -> list[int]:
     return [mode for mode in range(256) if not mode & ~ones and not ~mode & 0xFF & ~zeros]
 
 
-def bank_writes(code: Code, suspects: Indices) -> tuple[Indices, Indices]:
+def bank_writes(code: Code, suspects: Indices, most_vgprs: int) -> tuple[Indices, Indices]:
     """Those of the suspects that set the bank mode, and the possibilities that each leaves."""
     opcodes, first = code.opcodes[suspects], code.words[code.starts[suspects]].astype(np.int64)
     sets_mode = SETS_REGISTER[opcodes] & (first & 0x3F == HW_REG_WAVE_MODE)
+    # A register written to another field of MODE may upset the banks too, but not in code that works with
+    # one.
+    offset, size = first >> 6 & 0x1F, (first >> 11 & 0x1F) + 1
+    is_harmless = sets_mode & ~SETS_FROM_LITERAL[opcodes] & ((offset >= 20) | (offset + size <= 12))
+    sets_mode &= ~is_harmless | (most_vgprs > 256)
     # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
     field = code.words[code.starts[suspects] + 1].astype(np.int64) >> 12 & 0xFF
     modes = np.where(SETS_BANKS[opcodes], first, field >> 2 | field << 6) & 0xFF
@@ -64,8 +70,11 @@ class Modes:
     def __init__(self, flow: Flow, graph: Callable[[], Graph]) -> None:
         """Most objects never leave mode 0, so the graph is built only on demand."""
         self._flow, self._graph = flow, graph
+        allocations = flow.object.kernels.allocated_vgprs
+        is_closed = len(allocations) and not flow.functions.is_exported.any()
+        self.most_vgprs = int(allocations.max()) if is_closed else VGPR_COUNT
         self._suspects = flow.select(MAY_SET_STATE)
-        self._writes = bank_writes(flow.code, self._suspects)
+        self._writes = bank_writes(flow.code, self._suspects, self.most_vgprs)
 
     def before(self, instructions: Indices) -> Indices:
         """The possibilities for the bank mode under which each instruction runs."""

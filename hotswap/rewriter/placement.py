@@ -6,7 +6,7 @@ from hotswap.elf import Editor
 from hotswap.rewriter.arrays import indices, ranges
 from hotswap.rewriter.draft import Draft
 from hotswap.rewriter.program import Program
-from hotswap.rewriter.text import S_CODE_END
+from hotswap.rewriter.text import GUARD, S_CODE_END
 from hotswap.rewriter.trampolines import Pool, Trampoline
 
 LEAST_GUARD = 384  # bytes that the instruction fetcher may read past the last instruction
@@ -25,16 +25,18 @@ def place(program: Program, draft: Draft, editor: Editor) -> list[Trampoline]:
             program.object.kernels.prefetch_bytes.max(initial=LEAST_GUARD) // 4, S_CODE_END, np.uint32
         )
         least = 4 * (draft.growth.sum() + code.lengths[grown].sum() + len(guard))
+        # The last words of the code, whatever they are, must not seem to run on into the pool.
+        fence = guard[: int(program.flow.falls[len(code) - len(GUARD) - 1])]
         *tight, unlimited = editor.rooms()
         # An opaque function of unknown size would seem to take in any code added to its section.
         last = len(program.functions) - 1
         if last in program.flow.opaque and not program.functions.sizes[last]:
             tight = []
         for room in [*(room for room in tight if room.capacity >= least), unlimited]:
-            pool = Pool(program, draft, grown, room.address // 4)
-            if room is unlimited or 4 * (len(pool) + len(guard)) <= room.capacity:
+            pool = Pool(program, draft, grown, room.address // 4 + len(fence))
+            if room is unlimited or 4 * (len(fence) + len(pool) + len(guard)) <= room.capacity:
                 break
-        editor.append_code(room, np.concatenate([pool.build(words), guard]))
+        editor.append_code(room, np.concatenate([fence, pool.build(words), guard]))
         trampolines = pool.trampolines
         origins = program.flow.address(indices([trampoline.first for trampoline in trampolines]))
         editor.add_labels(

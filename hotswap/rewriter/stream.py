@@ -47,7 +47,7 @@ class Stream:
         self.leaves = flagged(
             last_of[np.concatenate([calls[flow.falls[calls]], flow.unknown_transfers])], size
         )
-        self._writes = bank_writes(self.code, self.select(MAY_SET_STATE))
+        self._writes = bank_writes(self.code, self.select(MAY_SET_STATE), program.modes.most_vgprs)
 
     def select(self, opcodes: Flags) -> Indices:
         return np.flatnonzero(opcodes.take(self.code.opcodes) & self.reachable)
