@@ -15,6 +15,8 @@ _HOMES = dict.fromkeys(("Result", "Scan", "rewrite", "scan"), "hotswap.rewriter.
 
 
 def __getattr__(name: str) -> object:
+    if name == "emulator":
+        return import_module("hotswap.emulator")
     if name not in _HOMES:
         raise AttributeError(f"module 'hotswap' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

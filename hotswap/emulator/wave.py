@@ -1,0 +1,124 @@
+"""The state of one wave of 32 lanes."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotswap.errors import Error
+from hotswap.isa import EXEC_LO, NULL, VCC_LO, Constant, Literal, Operand, Sgpr
+
+LANES = 32
+WORD = 0xFFFFFFFF
+POISON = 0x7FC1DEAD  # a NaN as f32, and far outside any array as part of an address
+
+HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, HW_REG_IB_STS2 = 1, 26, 28
+FP16_OVFL = 1 << 23  # in MODE
+
+SRC_FLAT_SCRATCH_BASE_LO, SRC_FLAT_SCRATCH_BASE_HI, SRC_SHARED_BASE, SRC_SHARED_LIMIT = 230, 231, 235, 236
+SHARED_BASE = 0xFFFE << 32  # where LDS appears among flat addresses
+SCRATCH_LANE_SHIFT = 52  # a flat address in scratch memory holds the lane's number from this bit up
+
+_LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
+
+
+class Fault(Error):
+    """A wave did something that is wrong on its stepping, or that the emulator does not model."""
+
+
+class NotModelled(Fault):
+    """The instruction may be right, but the emulator cannot say what it does."""
+
+
+class Memory(Protocol):
+    """Global memory or LDS. There is a row of bytes for each address."""
+
+    def read(self, addresses: NDArray[np.uint64], size: int) -> NDArray[np.uint8]: ...
+
+    def write(self, addresses: NDArray[np.uint64], data: NDArray[np.uint8]) -> None: ...
+
+
+class Wave:
+    def __init__(self, memory: Memory, lds: Memory, *, stepping: str = "b0", vgpr_count: int = 1024) -> None:
+        self.memory, self.lds, self.stepping = memory, lds, stepping
+        self.sgprs = [POISON] * 128  # by selector
+        self.vgprs = np.full((vgpr_count, LANES), POISON, np.uint32)  # by physical number
+        self.scc = False
+        self.pc = 0  # while an instruction runs, the address of the next one
+        self.bank_mode = 0
+        self.ended = False
+        # By the id that s_getreg and s_setreg give. MODE is held without its copy of the bank mode.
+        self.hardware_registers = {HW_REG_WAVE_MODE: 0, HW_REG_WAVE_SCHED_MODE: 0, HW_REG_IB_STS2: 0}
+        self.special_sources: dict[int, int] = {}  # 64-bit values of selectors such as src_shared_base
+
+    @property
+    def active(self) -> NDArray[np.bool_]:
+        """EXEC, a flag for each lane."""
+        return lanes_of(self.sgprs[EXEC_LO.index])
+
+    def read_scalar(self, operand: Operand, width: int = 1) -> int:
+        """The unsigned value of a source that is the same in every lane, read as `width` integer registers."""
+        if isinstance(operand, Sgpr):
+            if operand == NULL:
+                return 0
+            return sum(self.sgprs[operand.index + part] << 32 * part for part in range(operand.count))
+        if isinstance(operand, Literal):
+            return operand.value
+        if isinstance(operand, Constant):
+            return self._constant(operand, width) & (1 << 32 * width) - 1
+        if isinstance(operand, int):
+            return operand
+        raise NotModelled("a VGPR where a scalar is needed")
+
+    def write_scalar(self, register: Operand, value: int) -> None:
+        if not isinstance(register, Sgpr):
+            raise NotModelled("a scalar destination that is not a register")
+        if register != NULL:
+            for part in range(register.count):
+                self.sgprs[register.index + part] = value >> 32 * part & WORD
+
+    def later(self, counter: str, action: Callable[[], None]) -> None:
+        """Finish an asynchronous copy. A running kernel puts that off until a wait on `counter` covers it."""
+        action()
+
+    def signal_barrier(self) -> bool:
+        """Arrive at the workgroup's barrier, and say whether this wave is the first. Alone, it is."""
+        return True
+
+    def wait_at_barrier(self) -> None:
+        """A running kernel holds the wave here until the others have arrived."""
+
+    def _constant(self, constant: Constant, width: int) -> int:
+        value = constant.value
+        if isinstance(value, float):
+            return int(np.array(value, "f8" if width == 2 else "f4").view("u8" if width == 2 else "u4"))
+        if value is not None:
+            return value
+        status = {251: not self.sgprs[VCC_LO.index], 252: not self.sgprs[EXEC_LO.index], 253: self.scc}
+        if constant.selector in status:
+            return int(status[constant.selector])
+        if constant.selector not in self.special_sources:
+            raise NotModelled(f"source selector {constant.selector}")
+        whole = self.special_sources[constant.selector]
+        # Read as 64 bits, either half of the flat scratch base names all of it.
+        return whole >> 32 if constant.selector == SRC_FLAT_SCRATCH_BASE_HI and width == 1 else whole
+
+
+def lanes_of(mask: int) -> NDArray[np.bool_]:
+    flags: NDArray[np.bool_] = _LANE_BITS & np.uint32(mask) != 0
+    return flags
+
+
+def signed(value: int, bits: int = 32) -> int:
+    """The low bits of a value, as two's complement."""
+    sign = 1 << bits - 1
+    return (value & sign - 1) - (value & sign)
+
+
+def do_nothing(wave: Wave) -> None:
+    """The action of a wait or a hint."""
+
+
+def mask_of(lanes: NDArray[np.bool_]) -> int:
+    return int(_LANE_BITS[lanes].sum())
