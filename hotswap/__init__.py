@@ -7,11 +7,14 @@ from hotswap.errors import BadInput, Error, Refused
 
 if TYPE_CHECKING:
     from hotswap.rewriter.pipeline import Result, Scan, rewrite, scan
+    from hotswap.verifier.verdict import Verification
+    from hotswap.verifier.verify import verify
 
-__all__ = ["BadInput", "Error", "Refused", "Result", "Scan", "rewrite", "scan"]
+__all__ = ["BadInput", "Error", "Refused", "Result", "Scan", "Verification", "rewrite", "scan", "verify"]
 
 # Loaded on first use, so that each command pays only for what it needs.
 _HOMES = dict.fromkeys(("Result", "Scan", "rewrite", "scan"), "hotswap.rewriter.pipeline")
+_HOMES |= {"Verification": "hotswap.verifier.verdict", "verify": "hotswap.verifier.verify"}
 
 
 def __getattr__(name: str) -> object:

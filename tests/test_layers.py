@@ -20,7 +20,7 @@ ALLOWED = {
     "rewriter": FLOOR | REWRITER,
     "plugin": FLOOR | {"rewriter"},
     "patches": {"errors", "isa"} | REWRITER,
-    "listing": FLOOR | {"rewriter"},
+    "listing": FLOOR | {"verifier"},
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},

@@ -7,9 +7,16 @@ time for a program that waits on a rewrite, so a command imports NumPy and the r
 import argparse
 from collections.abc import Sequence
 
-from hotswap.cli import diff, disasm, process, rewrite, rules, scan
+from hotswap.cli import diff, disasm, process, rewrite, rules, scan, verify
 
-COMMANDS = {"scan": scan, "rewrite": rewrite, "rules": rules, "disasm": disasm, "diff": diff}
+COMMANDS = {
+    "scan": scan,
+    "rewrite": rewrite,
+    "rules": rules,
+    "disasm": disasm,
+    "diff": diff,
+    "verify": verify,
+}
 
 
 def main() -> int:

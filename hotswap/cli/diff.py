@@ -13,16 +13,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from hotswap.listing import differences
 
-    for line in differences(_read_object(options.original), _read_object(options.rewritten)):
+    for line in differences(files.read_object(options.original), files.read_object(options.rewritten)):
         print(line)
     return process.DONE
-
-
-def _read_object(path: str) -> bytes:
-    """Parse each input by itself first, so that an error says which of the two is at fault."""
-    from hotswap.elf import CodeObject
-
-    data = files.read(path)
-    with files.about(path):
-        CodeObject(data)
-    return data

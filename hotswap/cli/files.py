@@ -120,3 +120,13 @@ def _write_stream(path: str, content: bytes) -> None:
     else:
         with open(path, "wb") as stream:
             stream.write(content)
+
+
+def read_object(path: str) -> bytes:
+    """Parse an input by itself first, so that an error says which of a command's two is at fault."""
+    from hotswap.elf import CodeObject
+
+    data = read(path)
+    with about(path):
+        CodeObject(data)
+    return data

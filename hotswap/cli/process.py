@@ -77,7 +77,7 @@ def complain_of_refusal(sites: Sequence[RefusedSite]) -> None:
     print(*site_lines(sites), sep="\n", file=sys.stderr)
 
 
-def site_lines(sites: Sequence[RefusedSite]) -> list[str]:
+def site_lines(sites: Sequence[object]) -> list[str]:
     lines = [f"  {printable(str(site))}" for site in sites[:MAX_SITES_SHOWN]]
     if len(sites) > MAX_SITES_SHOWN:
         lines.append(f"  and {len(sites) - MAX_SITES_SHOWN:,} more")

@@ -7,7 +7,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 import hotswap
-from hotswap.cli import files, process, selection
+from hotswap.cli import files, process, selection, verify
 from hotswap.errors import BadInput, printable
 
 if TYPE_CHECKING:
@@ -32,6 +32,9 @@ def configure(parser: ArgumentParser) -> None:
     )
     selection.configure(parser)
     parser.add_argument("--report", metavar="FILE", help="write a JSON report of every site and kernel")
+    parser.add_argument(
+        "--verify", action="store_true", help="verify the result, and write it only if that passes"
+    )
 
 
 def run(options: Namespace) -> int:
@@ -46,6 +49,11 @@ def run(options: Namespace) -> int:
             enable=options.enable,
             disable=options.disable,
         )
+    verified = verify.check(data, result.data) if options.verify else None
+    if verified is not None and not verified.ok:
+        print(*verify.lines(options.input, verified), sep="\n", file=sys.stderr)
+        process.complain("the result failed verification, so nothing was written")
+        return process.REFUSED
     contents = {}
     if options.report is not None:
         import json
@@ -60,6 +68,8 @@ def run(options: Namespace) -> int:
     print(f"{printable(output)}: {_outcome(data, result)}", file=console)
     for line in selection.count_lines(result.counts):
         print(line, file=console)
+    if verified is not None:
+        print(*verify.lines(output, verified), sep="\n", file=console)
     return process.DONE
 
 

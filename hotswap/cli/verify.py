@@ -1,0 +1,63 @@
+"""Check, without a GPU, that a rewritten object does on A0 what the original does on B0."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import hotswap
+from hotswap.cli import files, process
+from hotswap.cli.process import counted
+from hotswap.cli.progress import Progress
+from hotswap.errors import printable
+
+if TYPE_CHECKING:
+    from hotswap import Verification
+
+FORMAT = 1
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("original", metavar="ORIGINAL", help="a gfx1250 code object")
+    parser.add_argument("rewritten", metavar="REWRITTEN", help="what `hotswap rewrite` made of it")
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def run(options: Namespace) -> int:
+    original, rewritten = files.read_object(options.original), files.read(options.rewritten)
+    with files.about(options.rewritten):
+        found = check(original, rewritten)
+    if options.json:
+        import json
+
+        lists = {
+            name: [each._asdict() for each in getattr(found, name)] for name in ("failures", "unchecked")
+        }
+        print(
+            json.dumps(
+                {"format": FORMAT, "ok": found.ok, "exempt": found.exempt, "sites": found.sites, **lists}
+            )
+        )
+    else:
+        print(*lines(options.rewritten, found), sep="\n")
+    return process.DONE if found.ok else process.REFUSED
+
+
+def check(original: bytes, rewritten: bytes) -> Verification:
+    with Progress("verifying") as progress:
+        return hotswap.verify(original, rewritten, progress=progress.show)
+
+
+def lines(path: str, found: Verification) -> Iterator[str]:
+    name, checked = (
+        printable(path),
+        f"{counted(found.sites, 'replacement')} checked, {len(found.unchecked):,} unchecked",
+    )
+    if not found.ok:
+        yield f"{name}: NOT verified: {counted(len(found.failures), 'failure')}, {checked}"
+        yield from process.site_lines([*found.failures, *(f"unchecked: {site}" for site in found.unchecked)])
+    elif found.exempt:
+        yield f"{name}: nothing to verify: built for gfx1250-strict, so its compiler vouches for it"
+    else:
+        yield f"{name}: verified: {checked}"

@@ -1,0 +1,146 @@
+"""An object's code as numbered instructions. The verifier's own reading: it shares none of the rewriter's."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotswap.elf import CodeObject
+from hotswap.isa import OPCODE_NAMES, Effects, Instruction, decode, effects, opcode_mask, scan
+
+S_CODE_END = 0xBF9F0000
+GUARD_WORDS = 8
+
+
+class Kind(IntEnum):
+    PLAIN = 0
+    BRANCH = 1
+    JUMP = 2
+    CALL = 3
+    SET_PC = 4
+    SWAP_PC = 5
+    ADD_PC = 6
+    GET_PC = 7
+    PREFETCH = 8
+    TRAP = 9
+    END = 10
+    PADDING = 11
+
+
+_PATTERNS = {
+    Kind.BRANCH: "s_cbranch.*",
+    Kind.JUMP: "s_branch",
+    Kind.CALL: "s_call_i64",
+    Kind.SET_PC: "s_set_pc_i64|s_rfe_i64",
+    Kind.SWAP_PC: "s_swap_pc_i64",
+    Kind.ADD_PC: "s_add_pc_i64",
+    Kind.GET_PC: "s_get_pc_i64",
+    Kind.PREFETCH: "s_prefetch.*pc_rel",
+    Kind.TRAP: "s_trap",
+    Kind.END: "s_endpgm.*",
+    Kind.PADDING: "s_code_end|v_illegal",
+}
+_KINDS = sum(
+    (opcode_mask(pattern) * kind for kind, pattern in _PATTERNS.items()), np.zeros(len(OPCODE_NAMES))
+)
+
+
+@lru_cache(maxsize=1 << 16)
+def decoded(words: tuple[int, ...], mode: int = 0) -> tuple[Instruction, Effects]:
+    instruction = decode(words, mode)
+    return instruction, effects(instruction)
+
+
+def as_sequence(values: NDArray[Any]) -> Sequence[int]:
+    """A view that Python code can index several times faster than an array."""
+    return cast(Sequence[int], np.ascontiguousarray(values).data)
+
+
+class Image:
+    def __init__(self, code_object: CodeObject, boundaries: Iterable[int] = ()) -> None:
+        """Decoding restarts at every symbol, and at each address in `boundaries`."""
+        self.object = code_object
+        guard = np.full(GUARD_WORDS, S_CODE_END, np.uint32)
+        sections = code_object.code_sections
+        words = np.concatenate(
+            [guard[:0], *(part for s in sections for part in (code_object.words(s), guard))]
+        )
+        # The guard after a section takes the address of its end, at which no instruction can be found.
+        word_addresses = np.concatenate(
+            [np.zeros(0, np.int64)]
+            + [
+                s.address + 4 * np.minimum(np.arange(s.size // 4 + GUARD_WORDS), s.size // 4)
+                for s in sections
+            ]
+        )
+        known = [code_object.functions.addresses, code_object.code_pointers, code_object.data_in_code[:, 1]]
+        wanted = np.concatenate([*known, [*boundaries, *(s.address for s in sections)]]).astype(np.int64)
+        wanted = np.unique([address for address in wanted.tolist() if self.is_code(address)])
+        self.code = code = scan(words, np.searchsorted(word_addresses, wanted, "right") - 1)
+        self.raw = words.tobytes()
+        self.address_array = word_addresses[code.starts]
+        self.addresses, self.opcodes = as_sequence(self.address_array), as_sequence(code.opcodes)
+        self.starts = as_sequence(np.append(code.starts, len(words)))
+        kinds = np.where(words[code.starts] == 0, Kind.PADDING, _KINDS[code.opcodes]).astype(np.uint8)
+        self.kinds = kinds.tobytes()
+        self.is_special = (kinds != Kind.PLAIN).tobytes()
+        self._symbols: list[int] = code_object.functions.addresses.tolist()
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def flags(self, opcodes: NDArray[np.bool_]) -> bytes:
+        """A byte for each instruction, which `find` and `rfind` search at the speed of C."""
+        return opcodes[self.code.opcodes].tobytes()
+
+    def is_code(self, address: int) -> bool:
+        return not address % 4 and any(s.address <= address < s.end - 3 for s in self.object.code_sections)
+
+    def is_data(self, address: int) -> bool:
+        return not self.is_code(address) or any(
+            low <= address < high for low, high in self.object.data_in_code
+        )
+
+    def containing(self, address: int) -> int:
+        return bisect_right(self.addresses, address) - 1
+
+    def index_at(self, address: int) -> int | None:
+        index = self.containing(address)
+        return index if index >= 0 and self.addresses[index] == address and self.is_code(address) else None
+
+    def end_of(self, index: int) -> int:
+        return self.addresses[index] + 4 * int(self.code.lengths[index])
+
+    def words(self, index: int) -> tuple[int, ...]:
+        return self.code.words_of(index)
+
+    def instruction(self, index: int, mode: int = 0) -> Instruction:
+        return decoded(self.words(index), mode)[0]
+
+    def name(self, index: int) -> str:
+        return OPCODE_NAMES[self.opcodes[index]]
+
+    def short_target(self, index: int) -> int:
+        return self.addresses[index] + 4 + 4 * ((self.words(index)[0] & 0xFFFF ^ 0x8000) - 0x8000)
+
+    def function_row(self, index: int) -> int:
+        """The nearest function symbol at or before the instruction, or -1."""
+        return bisect_right(self._symbols, self.addresses[index]) - 1
+
+    def function_name(self, index: int) -> str:
+        row = self.function_row(index)
+        return self.object.functions.name(row) if row >= 0 else "code with no symbol"
+
+    def function_span(self, index: int) -> range:
+        """The instructions of the function around one: as far as its size says, or else to the next."""
+        row, address = self.function_row(index), self.addresses[index]
+        section = next(s for s in self.object.code_sections if s.address <= address < s.end)
+        low = max(section.address, self._symbols[row] if row >= 0 else 0)
+        high = min([section.end, *self._symbols[row + 1 : row + 2]])
+        if row >= 0 and (size := int(self.object.functions.sizes[row])) and address < low + size:
+            high = min(high, low + size)
+        return range(self.containing(low), bisect_left(self.addresses, high))

@@ -1,0 +1,125 @@
+"""Checks the rewritten file by the loader's rules, and that it holds the same data as the original."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from hotswap.elf import CodeObject
+from hotswap.elf.records import PF_X, SHT_DYNSYM, SHT_NOBITS, SHT_NOTE, SHT_SYMTAB, STT_OBJECT, Section
+from hotswap.errors import printable
+
+LOADER_RELOCATIONS = {1, 2, 3, 6, 13}  # R_AMDGPU_ABS32_LO, ABS32_HI, ABS64, ABS32 and RELATIVE64
+# These describe the file, and no kernel reads them.
+DESCRIPTIVE = {".dynamic", ".relro_padding", ".dynsym", ".eh_frame", ".eh_frame_hdr"}
+# The bits of a descriptor that may change: the entry, INST_PREF_SIZE and the VGPR blocks.
+EDITABLE = np.frombuffer(bytes(16) + b"\xff" * 8 + bytes(20) + b"\xf0\x0f\0\0\x3f" + bytes(15), np.uint8)
+COUNTS = (".sgpr_count", ".vgpr_count")
+
+
+def structural_faults(old: CodeObject, new: CodeObject) -> Iterator[str]:
+    # A fault that the original had too is none of the rewrite's.
+    inherited = set(_loading_faults(old))
+    yield from (fault for fault in _loading_faults(new) if fault not in inherited)
+    yield from _changed_data(old, new)
+    yield from _changed_kernels(old, new)
+
+
+def _loading_faults(each: CodeObject) -> Iterator[str]:
+    if each.loads[0].address != 0 or any(a.end > b.address for a, b in pairwise(each.loads)):
+        yield "the PT_LOAD segments do not ascend from address 0"
+    if any(section.offset > each.header.shoff for section in each.sections if section.file_size):
+        yield "the section header table is not last, so a loader that is given no size stops short"
+    for section in each.code_sections:
+        if not any(load.flags & PF_X and load.address <= section.address < load.end for load in each.loads):
+            yield f"{printable(section.name)} is not in an executable segment"
+    if set(each.relocations["type"].tolist()) - LOADER_RELOCATIONS:
+        yield "a relocation has a type that the loader rejects"
+    exported = {each.sections[number].type: _exported(each, number) for number in each.symbols.tables}
+    if SHT_SYMTAB in exported and not exported.get(SHT_DYNSYM, set()) <= exported[SHT_SYMTAB]:
+        yield ".symtab and .dynsym disagree"
+    kernels, image_end = each.kernels, each.loads[-1].end
+    for row in np.flatnonzero(
+        (kernels.entries % 256 != 0) | (kernels.entries + kernels.prefetch_bytes > image_end)
+    ):
+        yield f"{printable(kernels.name(int(row)))} has an entry that is misaligned, or prefetches past the image"
+
+
+def _exported(each: CodeObject, number: int) -> set[tuple[int, ...]]:
+    table = each.symbols.tables[number]
+    return set(table[table["info"] >> 4 != 0][["value", "size", "info"]].tolist())
+
+
+def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:
+    if old.header.flags >> 8 != new.header.flags >> 8 or old.data[:24] != new.data[:24]:
+        yield "the ELF header describes another kind of object"
+    columns = ["offset", "type", "addend", "value", "defined"]
+    if old.relocations[columns].tolist() != new.relocations[columns].tolist():
+        yield "the relocations have changed"
+    if _variables(old) != _variables(new):
+        yield "a data symbol has moved, or has come or gone"
+    places = {(section.name, section.address, section.size) for section in new.sections if section.allocated}
+    for section in old.sections:
+        if (
+            section.allocated
+            and not section.is_code
+            and section.type != SHT_NOTE
+            and section.name not in DESCRIPTIVE
+        ):
+            if (section.name, section.address, section.size) not in places:
+                yield f"{printable(section.name)} has moved or changed size"
+            elif section.size and (address := _first_change(old, new, section)) is not None:
+                yield f"data in {printable(section.name)} has changed at {address:#x}"
+    for start, end in old.data_in_code.tolist():
+        if (address := _first_difference(old, new, start, end - start)) is not None:
+            yield f"data within the code has changed at {address:#x}"
+
+
+def _variables(each: CodeObject) -> set[tuple[bytes, int, int]]:
+    symbols = each.symbols
+    rows = np.flatnonzero(symbols.types == STT_OBJECT)
+    return set(
+        zip(
+            symbols.raw_names(rows),
+            symbols.addresses[rows].tolist(),
+            symbols.sizes[rows].tolist(),
+            strict=True,
+        )
+    )
+
+
+def _first_change(old: CodeObject, new: CodeObject, section: Section) -> int | None:
+    if section.type != SHT_NOBITS:
+        return _first_difference(old, new, section.address, section.size)
+    is_zeroed = any(
+        load.address + load.file_size <= section.address and section.end <= load.end for load in new.loads
+    )
+    return None if is_zeroed else _first_difference(old, new, section.address, section.size)
+
+
+def _first_difference(old: CodeObject, new: CodeObject, address: int, size: int) -> int | None:
+    if not any(load.address <= address and address + size <= load.end for load in new.loads):
+        return address
+    difference = np.bitwise_xor(*(np.frombuffer(each.read(address, size), np.uint8) for each in (old, new)))
+    descriptors = old.kernels.descriptors - address
+    descriptors = descriptors[(descriptors >= 0) & (descriptors <= size - len(EDITABLE))]
+    difference[descriptors[:, None] + np.arange(len(EDITABLE))] &= ~EDITABLE
+    return address + int(np.argmax(difference != 0)) if difference.any() else None
+
+
+def _changed_kernels(old: CodeObject, new: CodeObject) -> Iterator[str]:
+    if old.kernels.descriptors.tolist() != new.kernels.descriptors.tolist():
+        yield "the two objects do not have the same kernels"
+        return
+    for row in range(len(old.kernels)):
+        name = printable(old.kernels.name(row))
+        before, after = (dict(each.kernels.metadata(row) or {}) for each in (old, new))
+        had, has = (int(each.kernels.allocated_vgprs[row]) for each in (old, new))
+        if has < had or any(after.get(key, 0) < before.get(key, 0) for key in COUNTS):
+            yield f"{name} declares fewer registers than it did"
+        waves_on_a_simd = -(-int(old.kernels.max_workgroup_sizes[row]) // 128)
+        if 1024 // has < min(waves_on_a_simd, 1024 // had):
+            yield f"{name} now has {has} VGPRs, too many for its largest workgroup to fit"
+        for key in (before.keys() | after.keys()) - {*COUNTS, ".gfx1250_revision"}:
+            if before.get(key) != after.get(key):
+                yield f"{printable(str(key))} has changed in the metadata of {name}"

@@ -1,0 +1,40 @@
+"""What a verification found."""
+
+from typing import NamedTuple
+
+from hotswap.errors import printable
+from hotswap.verifier.image import Image
+
+
+class Failure(NamedTuple):
+    """The kernel, address and instruction are empty or 0 for a fault in the file's structure."""
+
+    kernel: str
+    address: int
+    instruction: str
+    reason: str
+
+    def __str__(self) -> str:
+        if not self.kernel:
+            return self.reason
+        return f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: {self.reason}"
+
+
+def failure_at(image: Image, index: int, reason: str) -> Failure:
+    return Failure(image.function_name(index), image.addresses[index], str(image.instruction(index)), reason)
+
+
+class Verification(NamedTuple):
+    """True only if every site was checked and nothing failed."""
+
+    failures: tuple[Failure, ...] = ()
+    unchecked: tuple[Failure, ...] = ()  # sites that the emulator cannot run
+    sites: int = 0  # instructions whose replacement was shown to do the same
+    exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+
+    @property
+    def ok(self) -> bool:
+        return not self.failures and not self.unchecked
+
+    def __bool__(self) -> bool:
+        return self.ok

@@ -1,0 +1,82 @@
+"""`verify` for one pair of code objects."""
+
+from collections.abc import Iterator
+
+from hotswap.elf import CodeObject
+from hotswap.errors import BadInput
+from hotswap.verifier.addresses import Use
+from hotswap.verifier.alignment import Alignment, Progress
+from hotswap.verifier.control import Control
+from hotswap.verifier.declarations import undeclared_registers
+from hotswap.verifier.hazards import missed_hazards
+from hotswap.verifier.image import Kind
+from hotswap.verifier.legality import illegal_instructions
+from hotswap.verifier.structure import structural_faults
+from hotswap.verifier.verdict import Failure, Verification, failure_at
+
+
+def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = None) -> Verification:
+    """Check, without a GPU, that `rewritten` does on A0 what `original` does on B0.
+
+    `progress` is called now and then with the number of instructions compared, and the total.
+    """
+    before = CodeObject(original)
+    try:
+        after = CodeObject(rewritten)
+    except BadInput as error:
+        if rewritten[:4] != original[:4]:
+            raise
+        return Verification((Failure("", 0, "", f"the rewritten object is malformed: {error}"),))
+    if before.strict:
+        changed = Failure("", 0, "", "an object built for gfx1250-strict needs no change, but has one")
+        return Verification((changed,) * (before.data != after.data), exempt=True)
+    failures = [Failure("", 0, "", reason) for reason in structural_faults(before, after)]
+    if before.kernels.descriptors.tolist() != after.kernels.descriptors.tolist() or not before.code_sections:
+        return Verification(tuple(failures))
+
+    alignment = Alignment.of(before, after, progress)
+    old, new = alignment.old, alignment.new
+    failures += alignment.failures
+    failures += _overlaps(new)
+    failures += _changed_tables(old, after)
+    failures += undeclared_registers(old, after, alignment.sites.scratch)
+    failures += illegal_instructions(new)
+    failures += missed_hazards(new)
+    sites = sum(not change.is_kept for change in alignment.changes.values())
+    return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(alignment.unchecked)), sites)
+
+
+def _overlaps(control: Control) -> Iterator[Failure]:
+    image = control.image
+    for label in control.labels:
+        if (
+            control.visited[label - 1]
+            and len(image.words(label - 1)) > image.starts[label] - image.starts[label - 1]
+        ):
+            yield failure_at(image, label - 1, "control can enter the middle of this instruction")
+    for address in control.misaligned:
+        yield failure_at(image, image.containing(address), "control can enter the middle of this instruction")
+
+
+def _changed_tables(old: Control, new: CodeObject) -> Iterator[Failure]:
+    """Words that the code loads from among itself, though no symbol says that they are data."""
+    image = old.image
+    for index in old.edges:
+        if index < len(image) and image.kinds[index] == Kind.GET_PC:
+            found = old.addresses.computed(index)
+            if (
+                found.use == Use.READ
+                and image.is_code(found.address)
+                and "prefetch" not in image.name(found.user)
+            ):
+                first = old.visited.find(0, image.containing(found.address))
+                last = first
+                while (
+                    last + 1 < len(image)
+                    and not old.visited[last + 1]
+                    and image.is_code(image.addresses[last + 1])
+                ):
+                    last += 1
+                span = image.addresses[first], image.end_of(last) - image.addresses[first]
+                if image.is_code(span[0]) and image.object.read(*span) != new.read(*span):
+                    yield failure_at(image, index, f"the words that it may read at {span[0]:#x} have changed")
