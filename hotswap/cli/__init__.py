@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Sequence
 
 from hotswap.cli import diff, disasm, process, rewrite, rules, scan, verify
+from hotswap.cli import run as run_command  # `run` is the function below
 
 COMMANDS = {
     "scan": scan,
@@ -15,6 +16,7 @@ COMMANDS = {
     "rules": rules,
     "disasm": disasm,
     "diff": diff,
+    "run": run_command,
     "verify": verify,
 }
 

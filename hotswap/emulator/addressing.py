@@ -67,7 +67,8 @@ class _Flat:
     def _parts(self, addresses: Addresses) -> list[tuple[NDArray[np.bool_], Memory, Addresses]]:
         wave = self._wave
         is_shared = addresses >> 32 == wave.special_sources.get(SRC_SHARED_BASE, SHARED_BASE) >> 32
-        parts = [(is_shared, wave.lds, addresses & WORD), (~is_shared, wave.memory, addresses)]
+        in_lds: Addresses = addresses & np.uint64(WORD)
+        parts = [(is_shared, wave.lds, in_lds), (~is_shared, wave.memory, addresses)]
         return [part for part in parts if part[0].any()]
 
 
@@ -77,10 +78,11 @@ def locator(instruction: Instruction) -> Locate:
         return _buffer_locator(instruction)
     offset, base = instruction.modifier("offset"), instruction["saddr"]
     scale = data_type(instruction.name)[1] if instruction.modifier("scale_offset") else 1
-    vector = instruction["vaddr"] if "vaddr" in instruction else None
+    is_by_lane = "addtid" in instruction.name
+    vector = NULL if is_by_lane else instruction["vaddr"]
 
     def locate(wave: Wave, lanes: Lanes) -> tuple[Memory, Addresses]:
-        if vector is None:
+        if is_by_lane:
             own = 4 * lanes
         elif not isinstance(vector, Vgpr):
             own = 0 * lanes

@@ -68,5 +68,6 @@ def _element(kind: str, size: int) -> np.dtype[Any]:
     if kind == "bf":
         from ml_dtypes import bfloat16
 
-        return np.dtype(bfloat16)
+        element: np.dtype[Any] = np.dtype(bfloat16)
+        return element
     return np.dtype(f"<{kind.replace('b', 'u')}{size}")

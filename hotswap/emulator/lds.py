@@ -1,6 +1,7 @@
 """DS instructions: accesses to LDS, and exchanges between lanes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotswap.emulator.atomics import atomic
 from hotswap.emulator.semantics import Action
@@ -15,10 +16,11 @@ from hotswap.emulator.transfers import (
     store,
     write_registers,
 )
-from hotswap.emulator.wave import LANES, Wave, do_nothing
+from hotswap.emulator.wave import LANES, LARGEST_LDS, Wave, do_nothing
 from hotswap.isa import M0, Instruction
 
 _ADDTID_ADDRESS = 0xFFFFF
+_MASKED_ADDRESS = 0x7FFFFFFF
 _LANE = np.arange(LANES)
 
 
@@ -43,7 +45,12 @@ def prepare(instruction: Instruction) -> Action | None:
     return atomic(name, target, sources, _locator(instruction))
 
 
-def pair_offsets(instruction: Instruction) -> tuple[int, int]:
+def is_masked(addresses: Addresses) -> NDArray[np.bool_]:
+    """The hardware drops a write outside LDS, and Triton masks lanes by giving them one such address."""
+    return (addresses >= _MASKED_ADDRESS) & (addresses < _MASKED_ADDRESS + LARGEST_LDS)
+
+
+def _pair_offsets(instruction: Instruction) -> tuple[int, int]:
     """The byte offsets of a two-address instruction."""
     unit = data_type(instruction.name)[1] * (64 if "stride64" in instruction.name else 1)
     return unit * instruction.modifier("offset0"), unit * instruction.modifier("offset1")
@@ -67,7 +74,7 @@ def _locator(instruction: Instruction) -> Locate:
 
 def _two_addresses(instruction: Instruction) -> Action:
     register, size = instruction.vgpr("addr").index, data_type(instruction.name)[1]
-    offsets = pair_offsets(instruction)
+    offsets = _pair_offsets(instruction)
     sources = [instruction.vgpr(field) for field in ("data0", "data1") if field in instruction]
     target = instruction.vgpr("vdst") if "vdst" in instruction else None
 

@@ -70,6 +70,9 @@ def _asynchronous_copy(instruction: Instruction) -> Action:
     def run(wave: Wave) -> None:
         lanes = active_lanes(wave)
         local = (wave.vgprs[register][lanes] + offset).astype(np.uint64)
+        if is_load:
+            wanted = ~lds.is_masked(local)
+            lanes, local = lanes[wanted], local[wanted]
         if not len(lanes):
             wave.later("asynccnt", lambda: None)
             return

@@ -122,7 +122,7 @@ def prepare(instruction: Instruction) -> Action | None:
     sources = [
         _reader(operand, spec.width, bits if kind == "i" else 0) for spec, operand in named if spec.read
     ]
-    target = instruction["sdst"] if "sdst" in instruction else None
+    target = instruction.operands[0] if "sdst" in instruction else None
 
     def run(wave: Wave) -> None:
         result, scc = step(wave.scc, *[read(wave) for read in sources])

@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 
 from hotswap.emulator.semantics import Action
 from hotswap.emulator.transfers import Addresses
-from hotswap.emulator.wave import Fault, NotModelled, Wave
+from hotswap.emulator.wave import LARGEST_LDS, Fault, NotModelled, Wave
 from hotswap.isa import Instruction
-
-LARGEST_LDS = 320 << 10
 
 _GROUP_STARTS = (0, 128, 384, 512)  # of the four register groups, in the bits of a whole descriptor
 _GROUP1, _GROUP2, _GROUP3 = _GROUP_STARTS[1:]

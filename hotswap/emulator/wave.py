@@ -6,10 +6,11 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from hotswap.errors import Error
+from hotswap.errors import Error, printable
 from hotswap.isa import EXEC_LO, NULL, VCC_LO, Constant, Literal, Operand, Sgpr
 
 LANES = 32
+LARGEST_LDS = 320 << 10
 WORD = 0xFFFFFFFF
 POISON = 0x7FC1DEAD  # a NaN as f32, and far outside any array as part of an address
 
@@ -25,6 +26,20 @@ _LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
 
 class Fault(Error):
     """A wave did something that is wrong on its stepping, or that the emulator does not model."""
+
+    # `launch` fills these in. The address is the one in the file.
+    kernel = ""
+    address = 0
+    instruction = ""
+
+    @property
+    def cause(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        if not self.instruction:
+            return self.cause
+        return f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: {self.cause}"
 
 
 class NotModelled(Fault):
@@ -58,7 +73,7 @@ class Wave:
         return lanes_of(self.sgprs[EXEC_LO.index])
 
     def read_scalar(self, operand: Operand, width: int = 1) -> int:
-        """The unsigned value of a source that is the same in every lane, read as `width` integer registers."""
+        """The unsigned value of a source that all lanes share, read as `width` integer registers."""
         if isinstance(operand, Sgpr):
             if operand == NULL:
                 return 0

@@ -1,0 +1,95 @@
+"""Instructions as the launcher runs them: each is decoded and classified once."""
+
+import re
+
+from hotswap.elf import CodeObject
+from hotswap.emulator.memory import Region
+from hotswap.emulator.semantics import Action, action_of
+from hotswap.emulator.wave import HW_REG_WAVE_MODE, Fault, NotModelled
+from hotswap.isa import Format, Instruction, Unit, decode, effects, encode
+from hotswap.isa.operands import SGPR_SELECTORS
+
+_LONGEST_INSTRUCTION = 20
+_COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")
+COUNTERS = ("loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt")
+
+
+class Step:
+    """`reads` and `writes` are sets of registers: scalars by selector, and VGPRs above them."""
+
+    def __init__(self, instruction: Instruction) -> None:
+        self.instruction, self.name, self.unit = instruction, instruction.opcode.base, instruction.opcode.unit
+        self.size = 4 * len(encode(instruction))
+        self.effects = used = effects(instruction)
+        self.reads = used.scalar_reads | used.vector_reads << SGPR_SELECTORS
+        self.writes = used.scalar_writes | used.vector_writes << SGPR_SELECTORS
+        if "buffer_atomic" in self.name and not instruction.modifier("th") & 1:
+            self.writes = 0
+        self.touches = self.reads | self.writes
+        self.is_valu = self.unit in (Unit.VALU, Unit.MATRIX)
+        self.is_memory = self.unit in (Unit.DS, Unit.VMEM)
+        is_setreg = self.name.startswith("s_setreg")
+        self.writes_mode = is_setreg and instruction.immediate("simm16") & 0x3F == HW_REG_WAVE_MODE
+        self.counters = self._counters()
+        self.waits = self._waits()
+        self._action: Action | None = None
+
+    @property
+    def action(self) -> Action:
+        if self._action is None:
+            self._action = action_of(self.instruction)
+        return self._action
+
+    def _counters(self) -> tuple[str, ...]:
+        """Those that count the instruction while it is in flight, apart from the two for copies."""
+        name, format = self.name, self.instruction.opcode.format
+        if self.unit is Unit.SMEM:
+            return ("kmcnt",) if self.writes else ()
+        if self.unit is Unit.DS:
+            return () if name == "ds_nop" else ("dscnt",)
+        if self.unit is not Unit.VMEM or format is Format.TENSOR or "_async_" in name or "prefetch" in name:
+            return ()
+        counter = "loadcnt" if self.writes or name == "global_inv" else "storecnt"
+        return (counter, "dscnt") if format is Format.FLAT else (counter,)
+
+    def _waits(self) -> dict[str, int]:
+        """How many operations may stay in flight, by counter."""
+        if self.name in ("s_wait_idle", "s_endpgm"):
+            return dict.fromkeys((*COUNTERS, "va_vdst", "vm_vsrc"), 0)
+        if self.name == "s_wait_alu":
+            fields = self.instruction.immediate("simm16")
+            limits = {"va_vdst": (fields >> 12, 15), "vm_vsrc": (fields >> 2 & 7, 7)}
+            return {counter: limit for counter, (limit, no_wait) in limits.items() if limit != no_wait}
+        if not (match := _COUNTER_WAIT.fullmatch(self.name)):
+            return {}
+        fields = self.instruction.immediate("simm16")
+        first, _, second = match[1].partition("_")
+        return {first: fields >> 8 & 0x3F, second: fields & 0x3F} if second else {first: fields}
+
+
+class Steps(dict[tuple[int, int], Step]):
+    """By PC and bank mode."""
+
+    def __init__(self, code_object: CodeObject, image: Region) -> None:
+        self._sections, self._image = code_object.code_sections, image
+        self._shared: dict[Instruction, Step] = {}
+
+    def __missing__(self, key: tuple[int, int]) -> Step:
+        address, bank_mode = key[0] - self._image.base, key[1]
+        end = next((section.end for section in self._sections if section.address <= address < section.end), 0)
+        if address % 4 or address + 4 > end:
+            raise Fault(f"the next instruction would be at {address:#x}, where there is no code")
+        words = self._image.data[address : min(address + _LONGEST_INSTRUCTION, end & ~3)].view("<u4").tolist()
+        instruction = decode(words, bank_mode)
+        if instruction.opcode.unit is Unit.UNKNOWN:
+            raise NotModelled(f"the next word, {words[0]:#010x} at {address:#x}, is not a known instruction")
+        if instruction not in self._shared:
+            self._shared[instruction] = Step(instruction)
+        step = self[key] = self._shared[instruction]
+        return step
+
+
+def first_register(registers: int) -> str:
+    """The name of the lowest register in a set."""
+    number = (registers & -registers).bit_length() - 1
+    return f"s{number}" if number < SGPR_SELECTORS else f"v{number - SGPR_SELECTORS}"
