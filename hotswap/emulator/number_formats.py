@@ -15,8 +15,8 @@ Array = NDArray[Any]
 
 class FloatFormat:
     def __init__(self, dtype: Any) -> None:
-        facts = ml_dtypes.finfo(dtype)
-        self.dtype = np.dtype(dtype)
+        facts = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.code_type = np.dtype(f"u{self.dtype.itemsize}")
         self.bits = int(facts.bits)
         self.fraction_bits = int(facts.nmant)
@@ -27,12 +27,14 @@ class FloatFormat:
     @cached_property
     def table(self) -> Array:
         """The value of every code, for formats of at most 16 bits."""
+        codes: Array = np.arange(1 << self.bits, dtype=self.code_type)
         with np.errstate(invalid="ignore"):
-            return np.arange(1 << self.bits, dtype=self.code_type).view(self.dtype).astype(np.float64)
+            return codes.view(self.dtype).astype(np.float64)
 
     def decode(self, codes: Array) -> Array:
         if self.bits <= 16:
-            return self.table.take(codes)
+            values: Array = self.table.take(codes)
+            return values
         return codes.view(self.dtype).astype(np.float64)
 
     def encode(self, values: Array, saturate: bool = False) -> Array:
@@ -82,7 +84,7 @@ E5M3_AS_F32 = np.append(np.array(_E5M3_NUMBERS, np.float32).view(np.uint32), np.
 
 
 def encode_e5m3(f32_codes: Array, saturate: bool, seeds: Array | None = None) -> Array:
-    """Convert magnitudes, to nearest even or stochastically. With `saturate`, infinity too becomes the largest."""
+    """Convert magnitudes, to nearest even or stochastically. Infinity counts as an overflow."""
     magnitude = f32_codes.astype(np.int64) & 0x7FFFFFFF
     exponent = np.minimum(magnitude >> 23, 113)
     aligned = magnitude - (exponent - 1 << 23)

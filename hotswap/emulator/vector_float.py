@@ -21,7 +21,8 @@ def fused(a: Array, b: Array, c: Array) -> Array:
     from_c = total - product
     error = (product - (total - from_c)) + (c - from_c)
     inexact_and_even = (np.abs(error) > 0) & (total.view(np.int64) & 1 == 0)
-    return np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)
+    odd: Array = np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)
+    return odd
 
 
 def _fused_f64(a: Array, b: Array, c: Array, exponents: Array | int = 0) -> Array:
@@ -54,7 +55,7 @@ _minimum, _maximum = _ordered(np.minimum, np.asarray), _ordered(np.maximum, np.l
 _min_num, _max_num = _skipping_nan(_minimum), _skipping_nan(_maximum)
 
 
-def _median(a: Array, b: Array, c: Array) -> Array:
+def _median(a: Array, b: Array, c: Array) -> Any:
     median = _maximum(_minimum(a, b), _minimum(_maximum(a, b), c))
     return np.where(np.isnan(median), _min_num(_min_num(a, b), c), median)
 

@@ -222,7 +222,7 @@ def _add_then(select: Function, low: int, high: int) -> Function:
     return lambda a, b, c: select(np.clip(a + b, low, high), c)
 
 
-for _kind, _type in {"u16": np.uint16, "i16": np.int16, "u32": np.uint32, "i32": np.int32}.items():
+for _kind, _type in {"u16": "uint16", "i16": "int16", "u32": "uint32", "i32": "int32"}.items():
     _limits = np.iinfo(_type)
     OPERATIONS |= for_kinds(
         _kind,

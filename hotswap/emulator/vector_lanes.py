@@ -56,7 +56,7 @@ def _swap(kind: str, modifiers: Modifiers) -> Action:
 
 
 def _fetch(wave: Wave, values: Array, sources: Array, inactive: int, zero: int) -> tuple[Array, Array]:
-    """Other lanes' values, and the lanes to write: one whose source is inactive gets zero or is left alone."""
+    """Other lanes' values, and the lanes to write: an inactive source gives zero or no write."""
     active = wave.active
     present = active[sources] | bool(inactive)
     return values[sources] * present, active & (present | bool(zero))
