@@ -102,6 +102,27 @@ def build_gemm(name: str, gemm: Gemm) -> dict[str, Any]:
     }
 
 
+def build_wide_f4() -> dict[str, Any]:
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.experimental.gluon._runtime import GluonASTSource
+
+    function = importlib.import_module("wide_f4").wide_f4
+    pointers = {"a": "*u8", "b": "*u8", "c": "*fp32", "a_scale": "*u8", "b_scale": "*u8"}
+    constants = {"M": 64, "N": 32, "K": 256}
+    hints = {(place,): [["tt.divisibility", 16]] for place in range(len(pointers))}
+    source = GluonASTSource(function, pointers | dict.fromkeys(constants, "constexpr"), constants, hints)
+    kernel = triton.compile(source, target=GPUTarget("hip", "gfx1250", 32), options={"num_warps": 1})
+    (OBJECTS / "wide_f4.co").write_bytes(kernel.asm["hsaco"])
+    return {
+        "source": "wide_f4.py",
+        "processor": "gfx1250",
+        "kernels": {kernel.metadata.name: [*pointers, "global_scratch", "profile_scratch"]},
+        "lds_bytes": kernel.metadata.shared,
+        "waves": 1,
+    }
+
+
 def build_with_clang(name: str, compiled: Compiled) -> dict[str, Any]:
     command = ["clang-22", "-target", "amdgcn-amd-amdhsa", f"-mcpu={compiled.processor}", "-nostdlib"]
     if not compiled.source.endswith(".s"):
@@ -127,6 +148,7 @@ def main() -> None:
         # Line tables would hold the absolute path of the source.
         os.environ.update(TRITON_CACHE_DIR=cache, TRITON_DISABLE_LINE_INFO="1", TRITON_DEFAULT_FP_FUSION="0")
         entries |= {name: build_gemm(name, gemm) for name, gemm in GEMMS.items()}
+        entries["wide_f4"] = build_wide_f4()
     rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items()))
     (OBJECTS / "manifest.json").write_text(f'{{"format": 1, "objects": {{\n{rows}\n}}}}\n')
 
