@@ -19,13 +19,15 @@ _TYPED_NUMBER = re.compile(r"([iu](?:8|16|32|64)|f(?:16|32|64)):(.*)")
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("object", metavar="OBJECT", help="a gfx1250 code object")
-    parser.add_argument(
+    arguments = parser.add_argument(
         "arguments",
-        nargs="*",
+        nargs="+",
+        default=[],
         metavar="ARGUMENT",
         help="the kernel's arguments: FILE.npy, which is saved again if the kernel changes it; null; "
         "a number; or a number with its type, such as i32:7 or f16:0.5",
     )
+    arguments.required = False  # With nargs="*", argparse would not accept them after an option.
     parser.add_argument("--kernel", metavar="NAME", help="needed if the object has more than one")
     parser.add_argument("--grid", type=_extents, default=(1,), metavar="X[,Y[,Z]]", help="in workgroups (1)")
     parser.add_argument("--block", type=_extents, default=(32,), metavar="X[,Y[,Z]]", help="in lanes (32)")

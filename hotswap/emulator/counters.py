@@ -46,13 +46,9 @@ class Counters:
         for counter, awaited in self._awaited.items():
             early = step.touches & awaited
             if step.counters == (counter,) and counter != "kmcnt":
-                # A load may follow another into a register, or into its other half, if they return in order.
-                early &= ~step.writes | _addresses_and_data(step)
+                # A load may follow another into a register if they return in order.
+                early &= step.reads
             if early:
                 raise Fault(
                     f"{first_register(early)} is the target of a load that no s_wait_{counter} covers"
                 )
-
-
-def _addresses_and_data(step: Step) -> int:
-    return step.reads if "d16" not in step.name else step.reads & ~step.writes

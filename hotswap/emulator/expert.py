@@ -2,12 +2,13 @@
 
 from collections import deque
 from functools import reduce
+from itertools import islice
 from operator import or_
 
 from hotswap.emulator.counters import Operation
-from hotswap.emulator.steps import Step
+from hotswap.emulator.steps import VECTORS, Step, first_register
 from hotswap.emulator.wave import Fault
-from hotswap.isa import Unit
+from hotswap.isa import Format, Unit
 
 EXPERT_MODE = 2  # in the low two bits of SCHED_MODE
 
@@ -15,52 +16,36 @@ _LARGEST_WAIT = 14
 _IMPLY_VM_VSRC = ("loadcnt", "storecnt", "dscnt")
 
 
-class _Results:
-    """The VGPRs that instructions of one kind may have yet to write."""
-
-    def __init__(self) -> None:
-        self.pending = 0
-        self.latest: deque[int] = deque(maxlen=_LARGEST_WAIT)
-
-    def wait(self, limit: int) -> None:
-        self.pending &= reduce(or_, list(self.latest)[-limit:], 0) if limit else 0
-
-
 class ExpertMode:
     def __init__(self) -> None:
-        # Other VALU instructions overtake a matrix instruction, so they prove nothing about it.
-        self._results, self._matrix_results = _Results(), _Results()
+        self._latest_results: deque[int] = deque(maxlen=_LARGEST_WAIT)
         self._readers: list[tuple[Step, Operation]] = []
-        self._being_read = 0
+        self._being_written = self._being_read = 0
 
     def check(self, step: Step, operation: Operation | None) -> None:
-        reads, writes = step.effects.vector_reads, step.effects.vector_writes if step.writes else 0
-        if early := writes & self._being_read:
+        if early := step.writes & self._being_read:
             raise Fault(
-                f"a memory instruction may have yet to read {_first(early)}: expert scheduling mode needs "
-                "s_wait_alu on vm_vsrc"
+                f"a memory instruction may have yet to read {first_register(early)}: "
+                "expert scheduling mode needs s_wait_alu on vm_vsrc"
             )
         if step.is_valu:
-            self._results.latest.append(writes)
-            if step.unit is Unit.MATRIX:
-                self._matrix_results.latest.append(writes)
-                self._matrix_results.pending |= writes
-            else:
-                self._results.pending |= writes
-        elif step.is_memory and reads | writes:
-            if early := (reads | writes) & (self._results.pending | self._matrix_results.pending):
+            if step.instruction.opcode.format is Format.VOP3PX2:
+                self._latest_results.append(0)  # The scale prefix counts too.
+            self._latest_results.append(step.writes & VECTORS)
+            self._being_written |= step.writes & VECTORS
+        elif operation and step.touches & VECTORS:
+            if early := step.touches & self._being_written:
                 raise Fault(
-                    f"a VALU instruction may have yet to write {_first(early)}: expert scheduling mode needs "
-                    "s_wait_alu on va_vdst"
+                    f"a VALU instruction may have yet to write {first_register(early)}: "
+                    "expert scheduling mode needs s_wait_alu on va_vdst"
                 )
-            self._readers.append((step, operation or Operation()))
-            self._being_read |= reads & ~writes if "d16" in step.name else reads
+            self._readers.append((step, operation))
+            self._being_read |= step.reads & VECTORS
 
     def wait(self, counter: str, limit: int) -> None:
         """Call this after the counters have seen the wait."""
         if counter == "va_vdst":
-            self._results.wait(limit)
-            self._matrix_results.wait(limit)
+            self._being_written &= reduce(or_, islice(reversed(self._latest_results), limit), 0)
             return
         is_one_unit = len({step.unit for step, _ in self._readers}) == 1
         if counter == "vm_vsrc" or (counter in _IMPLY_VM_VSRC and is_one_unit and self._is_counted(counter)):
@@ -74,11 +59,7 @@ class ExpertMode:
             if step.unit not in finished:
                 remaining.append((step, operation))
         self._readers = remaining[::-1]
-        self._being_read = reduce(or_, (step.effects.vector_reads for step, _ in remaining), 0)
+        self._being_read = reduce(or_, (step.reads for step, _ in remaining), 0) & VECTORS
 
     def _is_counted(self, counter: str) -> bool:
         return any(counter in step.counters for step, _ in self._readers)
-
-
-def _first(vgprs: int) -> str:
-    return f"v{(vgprs & -vgprs).bit_length() - 1}"

@@ -3,28 +3,30 @@
 import re
 
 from hotswap.elf import CodeObject
+from hotswap.emulator.loads import TH_ATOMIC_RETURN
 from hotswap.emulator.memory import Region
 from hotswap.emulator.semantics import Action, action_of
 from hotswap.emulator.wave import HW_REG_WAVE_MODE, Fault, NotModelled
-from hotswap.isa import Format, Instruction, Unit, decode, effects, encode
-from hotswap.isa.operands import SGPR_SELECTORS
+from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode
+from hotswap.isa.operands import SGPR_SELECTORS, VGPR_COUNT
 
 _LONGEST_INSTRUCTION = 20
 _COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")
 COUNTERS = ("loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt")
 
+_LOWER, _UPPER = 1 << SGPR_SELECTORS, 1 << SGPR_SELECTORS + VGPR_COUNT
+VECTORS = -_LOWER
+
 
 class Step:
-    """`reads` and `writes` are sets of registers: scalars by selector, and VGPRs above them."""
+    """`reads` and `writes` are sets of registers: scalars, then lower and upper halves of VGPRs."""
 
     def __init__(self, instruction: Instruction) -> None:
         self.instruction, self.name, self.unit = instruction, instruction.opcode.base, instruction.opcode.unit
         self.size = 4 * len(encode(instruction))
         self.effects = used = effects(instruction)
-        self.reads = used.scalar_reads | used.vector_reads << SGPR_SELECTORS
-        self.writes = used.scalar_writes | used.vector_writes << SGPR_SELECTORS
-        if "buffer_atomic" in self.name and not instruction.modifier("th") & 1:
-            self.writes = 0
+        vector_reads, vector_writes = _vector_halves(instruction)
+        self.reads, self.writes = used.scalar_reads | vector_reads, used.scalar_writes | vector_writes
         self.touches = self.reads | self.writes
         self.is_valu = self.unit in (Unit.VALU, Unit.MATRIX)
         self.is_memory = self.unit in (Unit.DS, Unit.VMEM)
@@ -92,4 +94,22 @@ class Steps(dict[tuple[int, int], Step]):
 def first_register(registers: int) -> str:
     """The name of the lowest register in a set."""
     number = (registers & -registers).bit_length() - 1
-    return f"s{number}" if number < SGPR_SELECTORS else f"v{number - SGPR_SELECTORS}"
+    return f"s{number}" if number < SGPR_SELECTORS else f"v{(number - SGPR_SELECTORS) % VGPR_COUNT}"
+
+
+def _vector_halves(instruction: Instruction) -> tuple[int, int]:
+    """What is read and what is written. Compilers wait for each half of a register by itself."""
+    name, halves = instruction.name, instruction.halves
+    if instruction.opcode.unit in (Unit.DS, Unit.VMEM) and re.search("d16|store_b(8|16)", name):
+        halves = dict.fromkeys(("vdst", "vdata", "data0"), "_hi" in name)
+    returns_nothing = "buffer_atomic" in name and not instruction.modifier("th") & TH_ATOMIC_RETURN
+    reads = writes = 0
+    for spec, operand in zip(instruction.opcode.operands, instruction.operands, strict=True):
+        if isinstance(operand, Vgpr):
+            is_half = spec.name in halves
+            registers = operand.mask * ((_LOWER, _UPPER)[halves[spec.name]] if is_half else _LOWER | _UPPER)
+            if spec.written and not returns_nothing:
+                writes |= registers
+            if spec.read and not (is_half and spec.written):
+                reads |= registers
+    return reads, writes

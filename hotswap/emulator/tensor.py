@@ -35,11 +35,12 @@ class _Tile(NamedTuple):
 
 
 def prepare(instruction: Instruction) -> Action:
-    copy = _load if instruction.name == "tensor_load_to_lds" else _store
+    is_load = instruction.name == "tensor_load_to_lds"
+    copy = _load if is_load else _store
 
     def run(wave: Wave) -> None:
         groups = zip(instruction.operands, _GROUP_STARTS, strict=True)
-        if tile := _tile(sum(wave.read_scalar(group) << start for group, start in groups)):
+        if tile := _tile(sum(wave.read_scalar(group) << start for group, start in groups), is_load):
             copy(wave, tile)
         else:
             wave.later("tensorcnt", lambda: None)
@@ -63,7 +64,7 @@ def _store(wave: Wave, tile: _Tile) -> None:
     wave.later("tensorcnt", finish)
 
 
-def _tile(descriptor: int) -> _Tile | None:
+def _tile(descriptor: int, is_load: bool) -> _Tile | None:
     def field(first: int, size: int) -> int:
         return descriptor >> first & (1 << size) - 1
 
@@ -87,6 +88,6 @@ def _tile(descriptor: int) -> _Tile | None:
             elements = (index[:, None] * np.uint64(stride) + elements).ravel()
             is_inside = ((index[:, None] < field(extent, 32)) & is_inside).ravel()
     packed = np.arange(0, size * len(elements), size, dtype=np.uint64)
-    if field(*_PADS):
+    if is_load and field(*_PADS):  # A store ignores the padding fields.
         packed += packed // (8 << field(*_PAD_INTERVAL)) * (4 * field(*_PAD_AMOUNT) + 4)
     return _Tile(size, elements * size + field(*_GLOBAL_ADDRESS), packed + field(*_LDS_ADDRESS), is_inside)
