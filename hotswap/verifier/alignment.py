@@ -15,7 +15,7 @@ from hotswap.verifier.addresses import Use
 from hotswap.verifier.control import Control
 from hotswap.verifier.equivalence import Words
 from hotswap.verifier.image import Kind, decoded
-from hotswap.verifier.registers import writes_of
+from hotswap.verifier.registers import waited_for, writes_of
 from hotswap.verifier.sites import Lookahead, Mismatch, Sites
 from hotswap.verifier.verdict import Failure, failure_at
 
@@ -177,16 +177,23 @@ class Alignment:
         """Account for one instruction of the original. Returns where the new code goes on, if it does."""
         words, is_special = self._old.words(old), self._old.is_special[old]
         lead: list[int] = []
-        leftovers = 0
+        leftovers, unguarded, may_replay = 0, 0, True
         for _ in range(MOST_SKIPPED):
             opcode = self._new.opcodes[new]
             if not is_special and self._new.words(new) == words:
-                if self._can_spare(old, previous, leftovers):
-                    self._keep(old, new, lead)
-                    return new + 1
-                break
+                try:
+                    if leftovers:
+                        self.sites.spare(old, previous, leftovers, unguarded)
+                except Mismatch:
+                    if self.sites.is_replaceable(old):
+                        break
+                    raise
+                self._keep(old, new, lead)
+                return new + 1
             if IS_FILLER[opcode] or ONLY_WRITES_REGISTERS[opcode]:
-                leftovers |= 0 if IS_FILLER[opcode] else self._leftover(old, new)
+                written = 0 if IS_FILLER[opcode] else self._leftover(old, new)
+                may_replay &= waited_for(self._new.instruction(new)).get("xcnt") != 0
+                leftovers, unguarded = leftovers | written, unguarded | written * may_replay
                 lead.append(new)
                 new += 1
                 continue
@@ -203,6 +210,10 @@ class Alignment:
             return self._transfer(old, new)
         if MAY_BE_DROPPED[self._old.opcodes[old]]:
             return self._drop(old, lead, new)
+        if not self.sites.is_replaceable(old):
+            is_skipped = (IS_FILLER | ONLY_WRITES_REGISTERS)[self._old.opcodes[old]]
+            found = lead[0] if lead and is_skipped else new
+            raise Mismatch(f"A0 runs it as it is, but the new code has {self._describe(found)} in its place")
         taken: list[int] = []
         length = self.sites.replacement_length(old, previous, Lookahead([], self._ahead(lead, new, taken)))
         self.runs.append(Run(old, taken[0], 1))
@@ -210,6 +221,9 @@ class Alignment:
         lead = lead[: lead.index(last) + 1] if last in lead else [*lead, *range(new, last + 1)]
         self.changes[old] = Change(lead, is_kept=False)
         return last + 1
+
+    def _describe(self, new: int) -> str:
+        return f"{self._new.instruction(new)} at {self._new.addresses[new]:#x}"
 
     def _keep(self, old: int, new: int, lead: list[int]) -> None:
         self.runs.append(Run(old, new, 1))
@@ -222,14 +236,6 @@ class Alignment:
         for mode in self.sites.settings.banks.at(old):
             written |= writes_of(decoded(self._new.words(new), mode)[1])
         return written
-
-    def _can_spare(self, old: int, previous: Sequence[int], registers: int) -> bool:
-        try:
-            if registers:
-                self.sites.spare(old, previous, registers, 0)
-        except Mismatch:
-            return False
-        return True
 
     def _drop(self, old: int, lead: list[int], new: int) -> int:
         """The instruction is gone. Go on from just after the s_nop that took its place, if there is one."""
@@ -262,7 +268,7 @@ class Alignment:
         if before.opcodes[old] != after.opcodes[new] or not (
             is_relative or before.words(old) == after.words(new)
         ):
-            raise Mismatch(f"the new code has {after.instruction(new)} in its place")
+            raise Mismatch(f"the new code has {self._describe(new)} in its place")
         if kind == Kind.BRANCH:
             self._pair_addresses(before.short_target(old), after.short_target(new), old)
         elif kind == Kind.GET_PC and before.addresses[old] != after.addresses[new]:
@@ -310,6 +316,6 @@ def _land(control: Control, index: int, steps: set[int]) -> tuple[int, int, int 
         assert jump is not None
         written, last = written | jump.written, jump.instructions[-1]
         if (target := control.image.index_at(jump.address)) is None:
-            return -2 - jump.address, written, last
+            return -2 - jump.address % (1 << 64), written, last
         index = target
     return index, written, last

@@ -8,12 +8,13 @@ import numpy as np
 
 from hotswap.emulator.semantics import Action, action_of
 from hotswap.emulator.wave import Fault, NotModelled, Wave
-from hotswap.isa import NULL, SCC_BIT, Instruction, Sgpr
+from hotswap.isa import SCC_BIT, Instruction, Sgpr
+from hotswap.verifier.encodings import malformed, unfaithful_matrix
 from hotswap.verifier.image import decoded
 from hotswap.verifier.memory import ModelMemory
 from hotswap.verifier.registers import ORDINARY, VECTORS, reads_of, register_name, writes_of
 from hotswap.verifier.settings import Values
-from hotswap.verifier.states import random_wave, trial_count
+from hotswap.verifier.states import random_wave, trial_count, with_exact_addend
 from hotswap.verifier.waits import missing_wait, unguarded_writes
 
 Words = tuple[int, ...]
@@ -38,7 +39,7 @@ class Difference(NamedTuple):
 
 @lru_cache(maxsize=1 << 14)
 def _action(instruction: Instruction) -> Action:
-    return action_of(instruction)
+    return action_of(with_exact_addend(instruction))
 
 
 class _Run:
@@ -61,8 +62,7 @@ class _Run:
                 if wave.stepping == "a0" and groups[1] & MULTICAST_MASK:
                     raise Fault("the multicast mask is not zero")
                 groups[1] &= ~MULTICAST_MASK
-            absent = [group == NULL for group in instruction.operands]
-            self.events.append((instruction.name, groups, absent, dict(instruction.modifiers)))
+            self.events.append((words, groups))
         elif instruction.name.startswith("s_barrier_signal"):
             self.events.append(("s_barrier_signal", wave.read_scalar(instruction.operands[0])))
         elif instruction.name.startswith("s_setreg"):
@@ -81,7 +81,7 @@ class _Run:
 def prefixes(
     original: Words, modes: Values, is_expert: bool, following: Sequence[Words]
 ) -> Iterator[Proof | Difference]:
-    """For each length from 1 up, whether that many of the following instructions can stand for the original."""
+    """For each length from 1 up, whether that many of the instructions can stand for the original."""
     trials = []
     try:
         for mode in sorted(modes):
@@ -93,18 +93,22 @@ def prefixes(
                 )
                 old.step(original)
                 trials.append((old, new))
-    except Fault as fault:
+    except (Fault, IndexError, ValueError) as fault:
         yield Difference(str(fault), 0, is_unchecked=True)
+        return
+    if not trials:
+        yield Difference("its operands run past the last VGPR", 0, is_unchecked=True)
         return
     for words in following:
         try:
             for _, new in trials:
                 new.step(words)
+            if reason := malformed(words, original):
+                raise Fault(reason)
         except (Fault, IndexError, ValueError) as fault:  # the latter two from registers past the last
             text = f"{decoded(words)[0]}: {fault}"
-            yield Difference(
-                text, 1 << 30 if isinstance(fault, NotModelled) else 0, isinstance(fault, NotModelled)
-            )
+            is_unchecked = isinstance(fault, NotModelled)
+            yield Difference(text, 1 << 30 if is_unchecked else 0, is_unchecked)
             return
         yield _compare(trials, is_expert)
 
@@ -129,9 +133,12 @@ def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Differ
     for old, new in {
         id(old.instructions[0]): (old, new) for old, new in trials
     }.values():  # one for each mode
-        if reason := missing_wait(old.instructions[0], new.instructions, is_expert):
+        original, replacement = old.instructions[0], new.instructions
+        if reason := unfaithful_matrix(original, replacement) or missing_wait(
+            original, replacement, is_expert
+        ):
             return Difference(reason, 1)
-        unguarded.append(unguarded_writes(old.instructions[0], new.instructions))
+        unguarded.append(unguarded_writes(original, replacement))
     joined = np.bitwise_or.reduce(np.array(unguarded, object), axis=0)
     return Proof(clobbered, in_every_lane, tuple(joined), scratch)
 

@@ -14,7 +14,7 @@ SEARCH_LIMIT = 1000  # instructions, back from a load to what clears its mask
 M0 = Sgpr(125)
 
 
-def _reads_whole_base(instruction: Instruction) -> bool:
+def reads_whole_base(instruction: Instruction) -> bool:
     wrong = (Constant(231),) if instruction.opcode.unit == Unit.SALU else (Constant(230), Constant(231))
     operands = zip(instruction.opcode.operands, instruction.operands, strict=True)
     return any(spec.width == 2 and operand in wrong for spec, operand in operands)
@@ -67,7 +67,7 @@ def illegal_instructions(control: Control) -> Iterator[Failure]:
     words = [code.words[np.minimum(code.starts[reachable] + part, len(code.words) - 1)] for part in (0, 1)]
     places = [words[0], words[0] >> 8, words[1], words[1] >> 9, words[1] >> 18]
     for index in reachable[np.logical_or.reduce([place & 0xFE == 230 for place in places])].tolist():
-        if image.opcodes[index] and _reads_whole_base(image.instruction(index)):
+        if image.opcodes[index] and reads_whole_base(image.instruction(index)):
             yield failure_at(image, index, "A0 reads the flat scratch base wrongly this way")
 
     for index in select("s_setreg.*"):

@@ -4,12 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hotswap.isa import opcode_mask
 from hotswap.verifier.control import Control
 from hotswap.verifier.equivalence import Difference, Proof, Words, prefixes
+from hotswap.verifier.legality import reads_whole_base
 from hotswap.verifier.registers import ACTIVITIES, ORDINARY, Registers, register_name
 from hotswap.verifier.settings import Settings, Values
 
 MEMO_LIMIT = 100_000
+# The states are chosen to exercise these. For anything else, say a wait or a comparison, they prove nothing.
+HAS_TELLING_STATES = opcode_mask(
+    "v_wmma.*|ds_.*_(2addr|addtid)_.*|tensor_load_to_lds|cluster_load_.*|s_barrier_signal_isfirst"
+    "|v_cvt_(pk_fp8_f32|sr_fp8_f32|f32_fp8)"
+)
 FLAT_SCRATCH_HAZARD = 0b11 << 102
 
 # Identical sequences are executed once. Whether a site can spare their scratch is asked at every site.
@@ -41,6 +48,10 @@ class Sites:
         self._registers = Registers(control, self.settings)
         self.scratch: dict[int, int] = defaultdict(int)  # by site
 
+    def is_replaceable(self, index: int) -> bool:
+        image = self._image
+        return bool(HAS_TELLING_STATES[image.opcodes[index]]) or reads_whole_base(image.instruction(index))
+
     def replacement_length(self, index: int, previous: Sequence[int], lookahead: Lookahead) -> int:
         """How many of the new instructions stand for this one, which is reached from `previous`."""
         image = self._image
@@ -59,7 +70,7 @@ class Sites:
                 known.setdefault(length, {})[following[:length]] = verdict
                 if not (objection := self._objection(index, previous, verdict)):
                     return length
-                verdict = Difference(objection, -1)
+                verdict = Difference(objection, verdict.clobbered.bit_count() - ORDINARY.bit_length())
             # What cannot be run matters only if it may be part of the replacement.
             is_beyond = closest.size <= 1 or image.words(index + 1) in following[:length]
             if verdict.size < closest.size or (verdict.is_unchecked and not is_beyond):

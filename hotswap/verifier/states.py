@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.emulator.wave import FP16_OVFL, HW_REG_WAVE_MODE, LANES, WORD, Wave
-from hotswap.isa import EXEC_LO, M0, Instruction, Sgpr, Unit, Vgpr
+from hotswap.isa import EXEC_LO, M0, Constant, Instruction, Sgpr, Unit, Vgpr
 from hotswap.verifier.memory import ModelMemory
 
 # Bytes that are small, short numbers as fp8 and bf8, and as the top of an f16 or f32. Every product and every
 # partial sum is then exact, so a split along K must give the same bits.
 EXACT_BYTES = np.array([0x00, 0x00, 0x38, 0x40, 0xB8, 0xC0], np.uint8)
+EXACT_CONSTANTS = {Constant(selector) for selector in (128, *range(240, 248))}
+ONE = Constant(242)
 # Around 1.0, as E8M0, E5M3 and E4M3.
 SCALE_BYTES = ((126, 127, 128), (0x70, 0x78, 0x80), (0x30, 0x38, 0x40))
 SPECIAL_FLOATS = (
@@ -73,6 +75,19 @@ def random_wave(instruction: Instruction, mode: int, trial: int, stepping: str) 
             if spec.read and spec.type == "f32":
                 _fill(wave, operand, "float", trial)
     return wave
+
+
+def with_exact_addend(instruction: Instruction) -> Instruction:
+    """Puts 1.0 for a WMMA's constant that is a denormal, a NaN or 1/(2 pi), with which no sum is exact."""
+    if instruction.opcode.unit != Unit.MATRIX:
+        return instruction
+    operands = tuple(
+        ONE
+        if spec.name == "src2" and isinstance(operand, Constant) and operand not in EXACT_CONSTANTS
+        else operand
+        for spec, operand in zip(instruction.opcode.operands, instruction.operands, strict=True)
+    )
+    return Instruction(instruction.opcode, operands, dict(instruction.modifiers))
 
 
 def _fill_matrices(wave: Wave, wmma: Instruction, trial: int) -> None:

@@ -42,7 +42,8 @@ def _loading_faults(each: CodeObject) -> Iterator[str]:
     for row in np.flatnonzero(
         (kernels.entries % 256 != 0) | (kernels.entries + kernels.prefetch_bytes > image_end)
     ):
-        yield f"{printable(kernels.name(int(row)))} has an entry that is misaligned, or prefetches past the image"
+        name = printable(kernels.name(int(row)))
+        yield f"{name} has an entry that is misaligned, or prefetches past the image"
 
 
 def _exported(each: CodeObject, number: int) -> set[tuple[int, ...]]:
@@ -58,6 +59,8 @@ def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:
         yield "the relocations have changed"
     if _variables(old) != _variables(new):
         yield "a data symbol has moved, or has come or gone"
+    for name, _ in sorted(_functions(old) - _functions(new)):
+        yield f"the exported function {printable(name)} has moved or gone"
     places = {(section.name, section.address, section.size) for section in new.sections if section.allocated}
     for section in old.sections:
         if (
@@ -86,6 +89,12 @@ def _variables(each: CodeObject) -> set[tuple[bytes, int, int]]:
             strict=True,
         )
     )
+
+
+def _functions(each: CodeObject) -> set[tuple[str, int]]:
+    functions = each.functions
+    rows = np.flatnonzero(functions.exported & ~np.isin(functions.addresses, each.kernels.entries)).tolist()
+    return {(functions.name(row), int(functions.addresses[row])) for row in rows}
 
 
 def _first_change(old: CodeObject, new: CodeObject, section: Section) -> int | None:

@@ -19,8 +19,8 @@ VECTOR_MEMORY = (Unit.DS, Unit.VMEM)
 
 
 def missing_wait(original: Instruction, replacement: Sequence[Instruction], is_expert: bool) -> str | None:
-    reason = _counters(original, replacement) or _replays(replacement)
-    return reason or (_expert_counters(original, replacement) if is_expert else None)
+    reason = _expert_counters(original, replacement) if is_expert else None
+    return reason or _counters(original, replacement) or _replays(replacement)
 
 
 def unguarded_writes(original: Instruction, replacement: Sequence[Instruction]) -> list[int]:

@@ -10,6 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import hotswap
 from support import words
+from support.trace import assert_verifies
 
 SITE = "ds_load_2addr_b32 v[0:1], v2 offset1:1"
 BODY = "ds_load_b32 v0, v2\nds_load_b32 v1, v2 offset:4\ns_wait_dscnt 0"
@@ -138,4 +139,5 @@ def checked(data, start="kernel"):
     """Rewrite, check what runs and that nothing is left to do, and return the result with its walk."""
     result = rewrite(data)
     assert not hotswap.scan(result.data).needs_rewrite
+    assert_verifies(data, result.data)
     return result, same_but_split(data, result.data, start)

@@ -54,6 +54,15 @@ def assert_rewrites(before, after, *, placements=PLACEMENTS, **options):
                 pytest.fail(lines(f"{placement} placement, branches taken: {path}", difference))
         again = hotswap.rewrite(output, placement=placement, **options).data
         assert again == output, "a second rewrite changed the object"
+        if options.get("disable"):  # only with every rule on is the output meant to be fit for A0
+            output = rewritten(before, placement=placement, **options | {"disable": ()}).data
+        assert_verifies(kernel(before), output)
+
+
+def assert_verifies(original, output):
+    __tracebackhide__ = True
+    found = hotswap.verify(original, output)
+    assert found.ok, lines(map(str, found.failures + found.unchecked))
 
 
 def assert_kept(source, **options):
