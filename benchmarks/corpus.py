@@ -52,35 +52,49 @@ def best(rounds: list[Seconds]) -> Seconds:
     return Seconds(min(each.wall for each in rounds), min(each.cpu for each in rounds))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("directory", type=Path)
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Path]]:
+    """Adds the options that the benchmarks share. Returns all options, and the objects to measure."""
+    parser.add_argument("directories", type=Path, nargs="+", metavar="DIRECTORY")
     parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--at-least", type=float, metavar="RATIO", help="exit with 1 below this wall ratio")
     options = parser.parse_args()
-    inputs = sorted(options.directory.resolve().rglob("*.co"))
-    if not inputs:
-        parser.error(f"no *.co files under {options.directory}")
+    inputs = []
+    for directory in options.directories:
+        if not (found := sorted(directory.resolve().rglob("*.co"))):
+            parser.error(f"no *.co files under {directory}")
+        inputs += found
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     if not shutil.which(OBJDUMP):
         parser.error(f"{OBJDUMP} is not installed")
+    return options, inputs
+
+
+def compare(name: str, command: list[str | Path], inputs: list[Path], rounds: int) -> tuple[Seconds, Seconds]:
+    """Prints and returns the best times of the command and of LLVM's listing, which take turns."""
+    mine, listing = [], []
+    for _ in range(rounds):
+        mine.append(measure(name, command))
+        listing.append(measure(OBJDUMP, [OBJDUMP, "-d", *inputs]))
+    ours, theirs = best(mine), best(listing)
+    print(f"{f'best of {rounds}':<20}{'wall':>10}{'CPU':>10}")
+    for tool, seconds in ((name, ours), (f"{OBJDUMP} -d", theirs)):
+        print(f"{tool:<20}{seconds.wall:>8.2f} s{seconds.cpu:>8.2f} s")
+    return ours, theirs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--at-least", type=float, metavar="RATIO", help="exit with 1 below this wall ratio")
+    options, inputs = parse(parser)
 
     # Reading the files here puts them in the page cache for both tools.
     before = sum(len(path.read_bytes()) for path in inputs)
-    rewriting, listing = [], []
-    for _ in range(options.rounds):
-        with tempfile.TemporaryDirectory() as outputs:
-            rewriting.append(measure("hotswap", [sys.executable, "-c", REWRITE_ALL, outputs, *inputs]))
-            after = sum(path.stat().st_size for path in Path(outputs).iterdir())
-        listing.append(measure(OBJDUMP, [OBJDUMP, "-d", *inputs]))
-
-    ours, theirs = best(rewriting), best(listing)
-    print(f"{len(inputs)} objects, {before:,} -> {after:,} bytes ({after / before - 1:+.1%})")
-    print(f"{f'best of {options.rounds}':<20}{'wall':>10}{'CPU':>10}")
-    for name, seconds in (("hotswap rewrite", ours), (f"{OBJDUMP} -d", theirs)):
-        print(f"{name:<20}{seconds.wall:>8.2f} s{seconds.cpu:>8.2f} s")
+    with tempfile.TemporaryDirectory() as outputs:
+        command: list[str | Path] = [sys.executable, "-c", REWRITE_ALL, outputs, *inputs]
+        ours, theirs = compare("hotswap rewrite", command, inputs, options.rounds)
+        after = sum(path.stat().st_size for path in Path(outputs).iterdir())
     print(f"{'times as fast':<20}{theirs.wall / ours.wall:>10.2f}{theirs.cpu / ours.cpu:>10.2f}")
+    print(f"{len(inputs)} objects, {before:,} -> {after:,} bytes ({after / before - 1:+.1%})")
     if options.at_least and theirs.wall / ours.wall < options.at_least:
         sys.exit(f"below the target of {options.at_least:g}")
 
