@@ -20,6 +20,11 @@ def split(site: Site) -> list[Instruction]:
     if _clobbers(first, second):
         if _clobbers(second, first):
             raise Refusal("each half of the exchange would overwrite an input of the other")
+        if "data0" in first and first.modifier("offset") == second.modifier("offset"):
+            raise Refusal(
+                "the first half of the exchange would overwrite an input of the second, "
+                "and at one address their order matters"
+            )
         first, second = second, first
     # Later waits count one operation here. Finishing both keeps them right without touching them.
     return [first, second, op.s_wait_dscnt(0)]

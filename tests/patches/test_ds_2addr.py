@@ -55,6 +55,10 @@ def test_crossed_exchange_is_refused():
     assert_refused("ds_storexchg_2addr_rtn_b32 v[0:1], v4, v1, v0 offset1:1", "ds-2addr", "overwrite")
 
 
+def test_exchange_at_one_address_is_not_reversed():
+    assert_refused("ds_storexchg_2addr_rtn_b32 v[0:1], v4, v2, v0", "ds-2addr", "order matters")
+
+
 def test_offset_past_16_bits_is_refused():
     assert_refused("ds_load_2addr_stride64_b64 v[0:3], v4 offset1:128", "ds-2addr", "65536")
 
