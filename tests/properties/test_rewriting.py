@@ -1,0 +1,68 @@
+"""A generated kernel is either refused for a true reason, or runs the same once rewritten.
+
+HOTSWAP_SEEDS=START:STOP runs other seeds, or more.
+"""
+
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+from properties.generator import generate
+from properties.kernel import LANES, LOG_ROWS, ROW_BYTES, input_array
+
+import hotswap
+import hotswap.emulator
+from hotswap.patches import RULES
+
+PLACEMENTS = ("trampoline",)
+ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}}
+DEFAULT_SEEDS = range(48)
+SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS
+
+
+def run(data, stepping, seed):
+    log = np.zeros(LOG_ROWS * ROW_BYTES // 4, np.uint32)
+    arguments = [input_array(seed), log]
+    hotswap.emulator.launch(
+        data, "kernel", grid=(1, 1, 1), block=LANES, args=arguments, stepping=stepping, seed=seed
+    )
+    return log
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_kernel_is_refused_for_a_true_reason_or_runs_the_same(seed, placement):
+    case = generate(seed)
+    original, options = case.build(), {"placement": placement, "k128": case.k128}
+    expected = run(original, "b0", seed)
+    assert expected.any()
+    try:
+        rewritten = hotswap.rewrite(original, **options).data
+    except hotswap.Refused as refused:
+        assert refused.sites
+        assert [str(site) for site in refused.sites if not case.is_true(site)] == []
+        return
+    np.testing.assert_array_equal(run(rewritten, "a0", seed), expected)
+    verification = hotswap.verify(original, rewritten)
+    assert verification.ok, "\n".join(map(str, verification.failures + verification.unchecked))
+    assert hotswap.rewrite(rewritten, **options).data == rewritten
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_most_kernels_are_rewritten_and_every_rule_and_route_occurs(placement):
+    outcomes, sites = Counter(), []
+    for case in map(generate, DEFAULT_SEEDS):
+        try:
+            found = hotswap.rewrite(case.build(), placement=placement, k128=case.k128).report["sites"]
+        except hotswap.Refused:
+            outcomes["refused"] += 1
+        else:
+            found = [site for site in found if site["kernel"] != "filler"]
+            outcomes["rewritten"] += bool(found)
+            sites += found
+    assert outcomes["refused"] > 0
+    assert outcomes["rewritten"] > 0.6 * len(DEFAULT_SEEDS)
+    rewriting = {rule.name for rule in RULES if not rule.summary.startswith("Refuses")}
+    assert {site["rule"] for site in sites} == rewriting
+    assert {site["placement"] for site in sites} == ROUTES[placement]
