@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from functools import cached_property
+from mmap import mmap
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ class CodeObject:
     """A read-only view of the bytes. The constructor makes every check, and raises only `BadInput`."""
 
     def __init__(self, data: bytes) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview | mmap):
+            raise BadInput(f"a code object must be given as bytes, not as {type(data).__name__}")
         self.data = data = bytes(data)
         self.header = headers.read_header(data)
         self.strict = self.header.flags & headers.EF_AMDGPU_MACH == headers.GFX1250_STRICT

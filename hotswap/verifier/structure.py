@@ -1,12 +1,22 @@
 """Checks the rewritten file by the loader's rules, and that it holds the same data as the original."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from hotswap.elf import CodeObject
-from hotswap.elf.records import PF_X, SHT_DYNSYM, SHT_NOBITS, SHT_NOTE, SHT_SYMTAB, STT_OBJECT, Section
+from hotswap.elf.records import (
+    PF_X,
+    SHT_DYNAMIC,
+    SHT_DYNSYM,
+    SHT_NOBITS,
+    SHT_NOTE,
+    SHT_SYMTAB,
+    STT_OBJECT,
+    Section,
+)
 from hotswap.errors import printable
 
 LOADER_RELOCATIONS = {1, 2, 3, 6, 13}  # R_AMDGPU_ABS32_LO, ABS32_HI, ABS64, ABS32 and RELATIVE64
@@ -21,6 +31,7 @@ def structural_faults(old: CodeObject, new: CodeObject) -> Iterator[str]:
     # A fault that the original had too is none of the rewrite's.
     inherited = set(_loading_faults(old))
     yield from (fault for fault in _loading_faults(new) if fault not in inherited)
+    yield from _changed_description(old, new)
     yield from _changed_data(old, new)
     yield from _changed_kernels(old, new)
 
@@ -49,6 +60,26 @@ def _loading_faults(each: CodeObject) -> Iterator[str]:
 def _exported(each: CodeObject, number: int) -> set[tuple[int, ...]]:
     table = each.symbols.tables[number]
     return set(table[table["info"] >> 4 != 0][["value", "size", "info"]].tolist())
+
+
+def _changed_description(old: CodeObject, new: CodeObject) -> Iterator[str]:
+    if Counter(segment.type for segment in old.segments) - Counter(segment.type for segment in new.segments):
+        yield "a program header has gone"
+    if _names(old) - _names(new):
+        yield "an exported symbol has gone, or has another name"
+    for kind, what in ((SHT_DYNAMIC, "the dynamic section"), (SHT_NOTE, "the owner or the type of a note")):
+        if _fixed_parts(old, kind) != _fixed_parts(new, kind):
+            yield f"{what} has changed"
+
+
+def _names(each: CodeObject) -> Counter[bytes]:
+    return Counter(each.symbols.raw_names(np.flatnonzero(each.symbols.exported)))
+
+
+def _fixed_parts(each: CodeObject, kind: int) -> list[bytes]:
+    """Of a note, the header of its first entry, less the size of the contents."""
+    contents = [section.contents(each.data) for section in each.sections if section.type == kind]
+    return [bytes(part) if kind == SHT_DYNAMIC else bytes(part[:4]) + bytes(part[8:16]) for part in contents]
 
 
 def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:

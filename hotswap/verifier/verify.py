@@ -24,7 +24,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     try:
         after = CodeObject(rewritten)
     except BadInput as error:
-        if rewritten[:4] != original[:4]:
+        if not isinstance(rewritten, bytes) or rewritten[:4] != before.data[:4]:
             raise
         return Verification((Failure("", 0, "", f"the rewritten object is malformed: {error}"),))
     if before.strict:
