@@ -43,7 +43,6 @@ RULES = (
         "an E5M3 conversion",
         lambda conversion: conversion.modifier("clamp"),
     ),
-    _refuse("add-pc", "s_add_pc_i64", "s_add_pc_i64"),
     _refuse(
         "flat-scratch-base",
         r"[sv]_(\w*[biuf]64\w*|pk_\w+_f32|m?qsad\w+)|.* :: .*64.*|.*64.* :: .*",

@@ -6,7 +6,7 @@ import numpy as np
 
 from hotswap.errors import RefusedSite
 from hotswap.isa import UNITS, Unit
-from hotswap.rewriter import completion, hazards
+from hotswap.rewriter import add_pc, completion, hazards, prologue
 from hotswap.rewriter.arrays import Indices, distinct, flagged, indices
 from hotswap.rewriter.draft import Draft, Insertions
 from hotswap.rewriter.patching import patcher
@@ -29,6 +29,13 @@ class Edits:
             name: patched.sites[flagged(indices(kinds), len(patched.outcomes))[patched.kinds]]
             for name, kinds in kinds_of.items()
         }
+        # The jumps that placement must replace.
+        self.jumps = found[add_pc.RULE.name] = (
+            add_pc.sites(program.flow) if add_pc.RULE in rules else indices()
+        )
+        if prologue.RULE in rules:
+            entries = found[prologue.RULE.name] = prologue.missing(program)
+            self.draft = self.draft.with_insertions(*prologue.insertions(program, self.draft, entries))
         found.update(self._space_matrix_instructions(rules))
         order = dict.fromkeys([rule.name for rule in rules] + list(found))
         # The instructions that each rule matched.
@@ -42,10 +49,11 @@ class Edits:
         patched = self.patched
         is_refused = patched.each([bool(outcome.refusal) for outcome in patched.outcomes]) > 0
         outcomes = [patched.outcomes[kind] for kind in patched.kinds[is_refused].tolist()]
-        return [
+        refused = [
             self._program.flow.refusal(index, outcome.refusal, outcome.rules[0])
             for index, outcome in zip(patched.sites[is_refused].tolist(), outcomes, strict=True)
         ]
+        return sorted(refused + add_pc.refused(self._program.flow, self.jumps), key=lambda site: site.address)
 
     def warnings(self) -> list[str]:
         """Each once, with the number of sites that it concerns."""

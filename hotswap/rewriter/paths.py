@@ -1,4 +1,4 @@
-"""What runs directly before an instruction, along the path and not in the file."""
+"""What runs directly before or after an instruction, along the path and not in the file."""
 
 from functools import cached_property
 
@@ -47,4 +47,15 @@ class Paths:
                 found.append(self._flow.code.words_of(index))
                 if len(found) == count:
                     break
+        return tuple(found)
+
+    def following(self, index: int, count: int) -> tuple[tuple[int, ...], ...]:
+        """The words of up to `count` instructions that run first from this one on."""
+        flow, found = self._flow, []
+        for _ in range(count + MOST_JUMPS):
+            if not self.is_pure_jump[index]:
+                found.append(flow.code.words_of(index))
+                if len(found) == count or flow.kinds[index]:
+                    break
+            index = index + 1 if flow.falls[index] else int(flow.targets[flow.sources.searchsorted(index)])
         return tuple(found)

@@ -13,7 +13,7 @@ from hotswap.rewriter.edits import Edits
 from hotswap.rewriter.placement import place
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.registry import choose
-from hotswap.rewriter.resources import needed_sgprs
+from hotswap.rewriter.resources import lost_occupancy, needed_sgprs, needed_vgprs
 from hotswap.rewriter.rule import Rule
 
 PLACEMENTS = ("auto", "trampoline")
@@ -85,17 +85,16 @@ def rewrite(
     edits = Edits(program, rules, k128)
     if refused := edits.refused():
         raise Refused(refused)
-    trampolines = place(program, edits.draft, editor)
-    sgprs = needed_sgprs(program, edits.patched, trampolines)
-    if sgprs.any():
-        editor.raise_registers(sgprs, np.zeros_like(sgprs))
+    trampolines = place(program, edits, editor)
+    vgprs = needed_vgprs(program, edits.patched)
+    editor.raise_registers(needed_sgprs(program, edits.patched, trampolines), vgprs)
 
     left = _still_matching(editor, disabled, k128)
     if not left:
         editor.mark_a0()
     output = editor.finish()
     changed = bool(edits.sites) or output != code_object.data
-    warnings = (*edits.warnings(), *left)
+    warnings = (*edits.warnings(), *lost_occupancy(program, vgprs), *left)
 
     def build_report() -> dict[str, Any]:
         return report.empty_report(changed, False, warnings) | report.details(

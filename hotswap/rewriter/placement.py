@@ -3,24 +3,25 @@
 import numpy as np
 
 from hotswap.elf import Editor
-from hotswap.rewriter.arrays import indices, ranges
-from hotswap.rewriter.draft import Draft
+from hotswap.rewriter import jumps
+from hotswap.rewriter.arrays import Indices, Words, distinct, indices, ranges
+from hotswap.rewriter.edits import Edits
 from hotswap.rewriter.program import Program
-from hotswap.rewriter.text import GUARD, S_CODE_END
+from hotswap.rewriter.text import GUARD, S_CODE_END, S_NOP
 from hotswap.rewriter.trampolines import Pool, Trampoline
 
 LEAST_GUARD = 384  # bytes that the instruction fetcher may read past the last instruction
 
 
-def place(program: Program, draft: Draft, editor: Editor) -> list[Trampoline]:
-    code, text = program.code, program.text
+def place(program: Program, edits: Edits, editor: Editor) -> list[Trampoline]:
+    code, text, draft = program.code, program.text, edits.draft
     words = text.words.copy()
     same = draft.sites[draft.growth == 0]
     starts, lengths = code.starts[same], code.lengths[same].astype(np.int64)
     words[ranges(starts, lengths)] = draft.words[ranges(draft.position(starts), lengths)]
 
     trampolines: list[Trampoline] = []
-    if len(grown := draft.sites[draft.growth > 0]):
+    if len(grown := distinct(draft.sites[draft.growth > 0], _shorten_jumps(program, edits.jumps, words))):
         guard = np.full(
             program.object.kernels.prefetch_bytes.max(initial=LEAST_GUARD) // 4, S_CODE_END, np.uint32
         )
@@ -44,9 +45,22 @@ def place(program: Program, draft: Draft, editor: Editor) -> list[Trampoline]:
             4 * indices([trampoline.body for trampoline in trampolines]),
             4 * indices([trampoline.length for trampoline in trampolines]),
         )
-    if len(draft.sites):
+    if edits.sites:
         for address, start, length in zip(
             text.section_addresses, text.section_starts, text.section_lengths, strict=True
         ):
             editor.write(int(address), words[start : start + length])
     return sorted(trampolines)
+
+
+def _shorten_jumps(program: Program, sites: Indices, words: Words) -> Indices:
+    """Put `s_branch` in place of each jump for which it reaches, and return the others."""
+    flow, far = program.flow, []
+    targets = flow.address(flow.targets[np.searchsorted(flow.sources, sites)]) // 4
+    for index, source, target in np.stack([sites, flow.address(sites) // 4, targets], 1).tolist():
+        if jumps.reaches(source, target):
+            start, length = int(flow.code.starts[index]), int(flow.code.lengths[index])
+            words[start : start + length] = jumps.branch(source, target) + [S_NOP] * (length - 1)
+        else:
+            far.append(index)
+    return indices(far)

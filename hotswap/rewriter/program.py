@@ -9,6 +9,7 @@ from hotswap.rewriter.modes import Modes
 from hotswap.rewriter.paths import Paths
 from hotswap.rewriter.scalars import Scalars
 from hotswap.rewriter.text import Text
+from hotswap.rewriter.vectors import Vectors
 
 
 class Program:
@@ -19,6 +20,15 @@ class Program:
         self.code, self.functions = self.flow.code, self.flow.functions
         self.paths = Paths(self.flow)
         self.modes = Modes(self.flow, lambda: self.graph)
+        self._vectors: dict[int, Vectors] = {}
+
+    def family_of(self, index: int) -> int:
+        return int(self.graph.family_of_function[self.functions.firsts.searchsorted(index, "right") - 1])
+
+    def vectors(self, family: int) -> Vectors:
+        if family not in self._vectors:
+            self._vectors[family] = Vectors(self.graph, self.modes, family)
+        return self._vectors[family]
 
     @cached_property
     def graph(self) -> Graph:

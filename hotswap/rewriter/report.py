@@ -10,6 +10,7 @@ from hotswap.rewriter.arrays import Flags, Indices, distinct, indices, offsets
 from hotswap.rewriter.edits import Edits
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.trampolines import Trampoline
+from hotswap.rewriter.vectors import waves_on_a_simd
 
 FORMAT = 1
 IS_WAIT = opcode_mask("s_wait_.*")
@@ -29,7 +30,7 @@ def empty_report(changed: bool, exempt: bool, warnings: tuple[str, ...]) -> dict
 
 
 def details(program: Program, edits: Edits, trampolines: list[Trampoline], output: bytes) -> dict[str, Any]:
-    edited = distinct(program.functions.of(edits.draft.sites), program.functions.of(_firsts(trampolines)))
+    edited = distinct(program.functions.of(np.concatenate([*edits.sites.values(), _firsts(trampolines)])))
     names = {function: program.functions.name(function) for function in edited.tolist()}
     return {
         "counts": edits.counts,
@@ -85,11 +86,15 @@ def _kernels(
         return {
             "sgprs": sgprs if sgprs >= 0 else None,
             "vgprs": vgprs if vgprs >= 0 else int(kernels.allocated_vgprs[row]),
+            "waves_on_a_simd": waves_on_a_simd(kernels.allocated_vgprs[row]),
         }
 
     rows = dict(zip(functions.of_kernels.tolist(), range(len(before.kernels)), strict=True))
     # A kernel that calls an edited function may need more registers without being edited itself.
-    raised = functions.of_kernels[before.kernels.sgpr_counts != after.kernels.sgpr_counts]
+    counts = [
+        (each.sgpr_counts, each.vgpr_counts, each.allocated_vgprs) for each in (before.kernels, after.kernels)
+    ]
+    raised = functions.of_kernels[(np.array(counts[0]) != counts[1]).any(axis=0)]
     return [
         {
             "name": functions.name(function),

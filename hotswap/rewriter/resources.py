@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from hotswap.errors import printable
 from hotswap.rewriter.arrays import Indices, indices
 from hotswap.rewriter.patching import Patched
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.scalars import SGPRS, VCC
 from hotswap.rewriter.trampolines import Trampoline
+from hotswap.rewriter.vectors import waves_on_a_simd
 
 
 def needed_sgprs(program: Program, patched: Patched, trampolines: list[Trampoline]) -> Indices:
@@ -31,3 +33,27 @@ def needed_sgprs(program: Program, patched: Patched, trampolines: list[Trampolin
         numbered = (registers | named if registers & VCC else registers) & SGPRS
         needed[family] = numbered.bit_length() + 2 * bool((registers | named) & VCC)
     return needed[graph.family_of_function[program.functions.of_kernels]]
+
+
+def needed_vgprs(program: Program, patched: Patched) -> Indices:
+    counts = patched.each([outcome.vgprs for outcome in patched.outcomes])
+    if not counts.any():
+        return np.zeros(len(program.object.kernels), np.int64)
+    needed = np.zeros(len(program.functions), np.int64)
+    np.maximum.at(needed, program.graph.family_of(patched.sites), counts)
+    return indices(needed[program.graph.family_of_function[program.functions.of_kernels]])
+
+
+def lost_occupancy(program: Program, vgprs: Indices) -> list[str]:
+    """A warning, if larger allocations leave room for fewer waves."""
+    kernels = program.object.kernels
+    rows = np.flatnonzero(vgprs > kernels.allocated_vgprs).tolist()
+    waves = {
+        row: (waves_on_a_simd(kernels.allocated_vgprs[row]), waves_on_a_simd(vgprs[row])) for row in rows
+    }
+    losers = [row for row in rows if waves[row][1] < waves[row][0]]
+    if not losers:
+        return []
+    (before, after), name = waves[losers[0]], printable(kernels.name(losers[0]))
+    others = f", and that of {len(losers) - 1} more" * (len(losers) > 1)
+    return [f"scratch VGPRs lower the occupancy of {name} from {before} to {after} waves on a SIMD{others}"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from hotswap.errors import Error
-from hotswap.isa import Instruction, Sgpr
+from hotswap.isa import Instruction, Sgpr, Vgpr
 from hotswap.rewriter.arrays import Flags, Words
 
 
@@ -33,6 +33,9 @@ class Site(Protocol):
 
     def scratch_sgprs(self, count: int = 1) -> Sgpr:
         """Aligned registers that the replacement may overwrite. Refuses the site if there are none."""
+
+    def scratch_vgprs(self, count: int = 1, *, low_bank: bool = False) -> Vgpr:
+        """The same for VGPRs, in the active lanes. `low_bank` asks for them below v256, as scales must be."""
 
     def note_rounding(self, change: str) -> None:
         """Tell the user that the replacement rounds differently from the original."""

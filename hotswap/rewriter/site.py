@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hotswap.errors import printable
-from hotswap.isa import SCC_BIT, Instruction, Sgpr, decode, effects, encode, op, opcode_mask
-from hotswap.rewriter import questions
+from hotswap.isa import SCC_BIT, Instruction, Sgpr, Vgpr, decode, effects, encode, opcode_mask
+from hotswap.rewriter import questions, scratch
 from hotswap.rewriter.banks import UNKNOWN_MODE, with_switches
 from hotswap.rewriter.modes import candidates
 from hotswap.rewriter.program import Program
@@ -13,7 +13,7 @@ from hotswap.rewriter.rule import Patch, Refusal, Rule
 from hotswap.rewriter.scalars import SGPRS
 from hotswap.rewriter.text import S_NOP
 from hotswap.rewriter.transfers import TRANSFERS, Transfer
-from hotswap.rewriter.waits import with_expert_waits, with_replay_waits
+from hotswap.rewriter.waits import COMPUTES, with_expert_waits, with_replay_waits
 
 Answer = TypeVar("Answer", bound=Hashable)
 Question = tuple[Callable[..., Any], tuple[Hashable, ...]]
@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     words: tuple[int, ...] = ()
     refusal: str = ""
     sgprs: int = 0  # how many the kernel must have, to hold the scratch
+    vgprs: int = 0
     rounding: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -94,7 +95,7 @@ class _Attempt:
         self.uses_banks = True
         self._emitted: list[Instruction] = []
         self._matched: list[str] = []
-        self._grants: list[questions.Grant] = []
+        self._grants: list[scratch.Grant] = []
         self._rounding: list[str] = []
         self._warnings: list[str] = []
         self._rule = ""
@@ -113,15 +114,14 @@ class _Attempt:
         return self._is_live(1 << SCC_BIT)
 
     def scratch_sgprs(self, count: int = 1) -> Sgpr:
-        effect = effects(self._original)
-        taken = effect.scalar_reads | effect.scalar_writes | self._scratch()
-        grant = self._visit.ask(questions.scratch_sgprs, count, taken)
-        if grant is None:
-            raise Refusal(
-                f"the replacement needs {count} scratch SGPR(s), and no such run of s0 to s105 is dead"
-            )
-        self._grants.append(grant)
-        return grant.registers
+        registers = self._borrow(scratch.sgprs, count, *self._taken())
+        assert isinstance(registers, Sgpr)
+        return registers
+
+    def scratch_vgprs(self, count: int = 1, *, low_bank: bool = False) -> Vgpr:
+        registers = self._borrow(scratch.vgprs, count, self._taken()[1], low_bank, False)
+        assert isinstance(registers, Vgpr)
+        return registers
 
     def note_rounding(self, change: str) -> None:
         self._rounding.append(change)
@@ -147,15 +147,28 @@ class _Attempt:
             )
         if words == self._visit.words or not words:
             return Outcome(warnings=tuple(self._warnings))
-        sgprs = self._scratch().bit_length()
-        return Outcome(tuple(self._matched), words, "", sgprs, tuple(self._rounding), tuple(self._warnings))
+        sgprs, vgprs = (scratch.held(self._grants, kind).bit_length() for kind in (Sgpr, Vgpr))
+        notes = tuple(self._rounding), tuple(self._warnings)
+        return Outcome(tuple(self._matched), words, "", sgprs, vgprs, *notes)
 
     def _is_live(self, registers: int) -> bool:
         # Liveness is known after the site, not in the middle of another rule's replacement.
         return self.instruction is not self._original or self._visit.ask(questions.is_live, registers)
 
-    def _scratch(self) -> int:
-        return sum(grant.registers.mask for grant in self._grants)
+    def _taken(self) -> tuple[int, int]:
+        """The SGPRs and the VGPRs that the site already has a use for."""
+        effect = effects(self._original)
+        return (
+            effect.scalar_reads | effect.scalar_writes | scratch.held(self._grants, Sgpr),
+            effect.vector_reads | effect.vector_writes | scratch.held(self._grants, Vgpr),
+        )
+
+    def _borrow(self, question: Callable[..., scratch.Grant | str], *arguments: Hashable) -> Sgpr | Vgpr:
+        grant = self._visit.ask(question, *arguments)
+        if isinstance(grant, str):
+            raise Refusal(grant)
+        self._grants.append(grant)
+        return grant.registers
 
     def _expand(self, instruction: Instruction, applied: tuple[Rule, ...]) -> None:
         """What one rule generates is offered to all the others."""
@@ -196,13 +209,17 @@ class _Attempt:
 
     def _lower(self) -> tuple[int, ...]:
         visit, original, instructions = self._visit, self._original, self._emitted
-        changed = 0
+        own, changed, computed = effects(original), 0, 0
         for instruction in instructions:
-            changed |= effects(instruction).scalar_writes
-        changed &= SGPRS & ~effects(original).scalar_writes & ~self._scratch()
+            effect = effects(instruction)
+            changed |= effect.scalar_writes
+            computed |= effect.vector_writes if instruction.opcode.unit in COMPUTES else 0
+        changed &= SGPRS & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
         instructions = with_replay_waits(instructions, changed and visit.ask(questions.replayable, changed))
-        if any(grant.is_busy for grant in self._grants):
-            instructions = [op.s_wait_kmcnt(0), op.s_wait_xcnt(0), *instructions]
+        # A load may follow another into the same register with no wait, but a VALU instruction may not.
+        must_drain = original.opcode.unit not in COMPUTES and bool(computed & own.vector_writes)
+        if self._grants or must_drain:
+            instructions = scratch.guarded(instructions, self._grants, must_drain)
         if visit.is_expert:
             instructions = with_expert_waits(instructions, original)
         instructions = with_switches(instructions, self._mode, is_known=len(visit.modes) == 1)

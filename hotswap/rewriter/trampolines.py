@@ -18,9 +18,11 @@ from hotswap.rewriter.gateways import RETURN_WORDS, Group, find_hosts, form_grou
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.scalars import lowest
 from hotswap.rewriter.text import S_CODE_END, S_NOP
+from hotswap.rewriter.transfers import Transfer
 from hotswap.rewriter.windows import Window, Windows
 
 POOL_BOUND = 16  # times the draft: more than bodies, jumps and slots can come to
+FIXED = "the instruction depends on its own address, so a trampoline cannot move it"
 NO_PAIR = "the site is beyond the reach of s_branch, and no SGPR pair is free around it for a far jump"
 NO_HOST = (
     "the site is too small for a far jump, and no code within reach can move out to make room for a gateway"
@@ -49,7 +51,10 @@ class Pool:
     """Plans and builds the trampolines for `sites`, with bodies from the address `start` on."""
 
     def __init__(self, program: Program, draft: Draft, sites: Indices, start: int) -> None:
-        self._program, self._draft, self._start = program, draft, start
+        self._program, self._draft, self._sites, self._start = program, draft, sites, start
+        is_jump = ~program.flow.falls[sites] & (program.flow.kinds[sites] != Transfer.CALL)
+        is_fixed = (program.flow.kinds[sites] != Transfer.NONE) & ~is_jump
+        self._refuse([Window(index, index + 1) for index in sites[is_fixed].tolist()], FIXED)
         self._windows = Windows(program, draft, sites)
         self._is_wide = 4 * (start + POOL_BOUND * len(draft.words)) >= 1 << 31
         self._jump_words = 5 if self._is_wide else 4
@@ -93,8 +98,10 @@ class Pool:
         is_prepared = np.zeros(len(windows), np.bool_)
         rows = np.arange(len(windows))
         while True:
-            positions, sizes, _, lengths = self._windows.measure(windows)
-            spans = np.stack([self._address(positions), sizes, lengths])
+            positions, _, _, lengths = self._windows.measure(windows)
+            spans = np.stack(
+                [self._address(positions), self._address(self._windows.resumes(windows)), lengths]
+            )
             is_stuck = ~self._are_in_reach(*spans[:, must_be_near])
             self._refuse([windows[row] for row in rows[must_be_near][is_stuck]], NO_PAIR)
 
@@ -111,25 +118,25 @@ class Pool:
                 not self._windows.widen(windows[row], self._jump_words, or_less=True) for row in fresh
             ]
 
-    def _are_in_reach(self, addresses: Indices, sizes: Indices, lengths: Indices) -> Flags:
+    def _are_in_reach(self, addresses: Indices, resumes: Indices, lengths: Indices) -> Flags:
         bounds = self._start + offsets(lengths + 1)
-        there, back = bounds[:-1] - addresses - 1, addresses + sizes - bounds[1:]
+        there, back = bounds[:-1] - addresses - 1, resumes - bounds[1:]
         in_reach: Flags = (there < jumps.SHORT_REACH.stop) & (back >= jumps.SHORT_REACH.start)
         return in_reach
 
     def _place_near(self, windows: list[Window]) -> None:
-        for window, position, address, size, length in self._rows(windows):
+        for window, position, address, resume, length in self._rows(windows):
             body = self._cursor
             self._text_jumps.append((position, jumps.branch(address, body)))
-            self._add_body(window, NEAR, length, jumps.branch(body + length, address + size), 0)
+            self._add_body(window, NEAR, length, jumps.branch(body + length, resume), 0)
 
     def _place_far(self, windows: list[Window]) -> None:
-        for window, position, address, size, length in self._rows(windows):
+        for window, position, address, resume, length in self._rows(windows):
             pair = lowest(window.entry_pairs)
             self._text_jumps.append(
                 (position, jumps.far_jump(pair, address, self._cursor, is_wide=self._is_wide))
             )
-            self._add_far_body(window, FAR, length, address + size, pair)
+            self._add_far_body(window, FAR, length, resume, pair)
 
     def _place_page(self, page: list[Group]) -> None:
         table = self._cursor
@@ -143,11 +150,11 @@ class Pool:
             self._text_jumps.append(
                 (host_position + seat, jumps.add_and_jump(pair, distance, is_wide=self._is_wide))
             )
-            for window, position, address, size, length in rows:
+            for window, position, address, resume, length in rows:
                 slot = address + 1 + distance
                 self._text_jumps.append((position, jumps.call(pair, address, host_address + seat)))
                 self._pool_jumps.append((slot, jumps.branch(slot, self._cursor)))
-                self._add_far_body(window, GATEWAY, length, address + size, pair)
+                self._add_far_body(window, GATEWAY, length, resume, pair)
 
     def _add_far_body(self, window: Window, route: Route, length: int, resume: int, entry_pair: int) -> None:
         pair = lowest(window.exit_pairs)
@@ -164,9 +171,10 @@ class Pool:
         self._cursor += length + len(back)
 
     def _rows(self, windows: list[Window]) -> list[tuple[Window, int, int, int, int]]:
-        """Each window with its position, its address, its size and the length of its body."""
-        positions, sizes, _, lengths = self._windows.measure(windows)
-        columns = (column.tolist() for column in (positions, self._address(positions), sizes, lengths))
+        """Each window with its position, its address, where it resumes and the length of its body."""
+        positions, _, _, lengths = self._windows.measure(windows)
+        resumes = self._address(self._windows.resumes(windows))
+        columns = (column.tolist() for column in (positions, self._address(positions), resumes, lengths))
         return list(zip(windows, *columns, strict=True))
 
     def _address(self, positions: Indices) -> Indices:
@@ -174,6 +182,5 @@ class Pool:
 
     def _refuse(self, windows: list[Window], reason: str) -> None:
         if windows:
-            sites = self._draft.sites[self._draft.growth > 0]
-            firsts = sites[np.searchsorted(sites, sorted(window.first for window in windows))]
+            firsts = self._sites[np.searchsorted(self._sites, sorted(window.first for window in windows))]
             raise Refused(self._program.flow.refusal(index, reason, "placement") for index in firsts.tolist())

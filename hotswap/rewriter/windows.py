@@ -59,11 +59,19 @@ class Windows:
         return self._starts[window.end] - self._starts[window.first]
 
     def measure(self, windows: list[Window]) -> tuple[Indices, Indices, Indices, Indices]:
-        """Positions and sizes in the original, then in the draft."""
-        starts = self._program.code.starts
-        low, high = (starts[indices(side)] for side in ([w.first for w in windows], [w.end for w in windows]))
+        """Positions and sizes in the original, then in the draft. A jump that ends a window is not copied."""
+        code, ends = self._program.code, indices([window.end for window in windows])
+        low, high = code.starts[indices([window.first for window in windows])], code.starts[ends]
         body = self._draft.position(low)
-        return low, high - low, body, self._draft.position(high) - body
+        jumps = code.lengths[ends - 1] * (find(self._program.flow.sources, ends - 1) >= 0)
+        return low, high - low, body, self._draft.position(high) - body - jumps
+
+    def resumes(self, windows: list[Window]) -> Indices:
+        """The position at which each goes on: after it, or where the jump that ends it leads."""
+        flow, ends = self._program.flow, indices([window.end for window in windows])
+        rows = find(flow.sources, ends - 1)
+        ends[rows >= 0] = flow.targets[rows[rows >= 0]]
+        return indices(flow.code.starts[ends])
 
     def find_families(self, windows: list[Window]) -> None:
         families = self._program.graph.family_of(indices([window.first for window in windows]))

@@ -23,6 +23,7 @@ IS_FILLER = opcode_mask(r"[sv]_nop|s_wait_(\w+cnt|alu|idle)|s_delay_alu")
 MAY_BE_DROPPED = opcode_mask("s_clause|s_sethalt")
 ONLY_WRITES_REGISTERS = opcode_mask("[sv]_(mov_b(32|64)|readlane_b32)")
 V_NOP = (0x7E000000,)
+ENTRY_PREFETCH = (0xEE174000, 0x00040000, 0)  # only a hint, which may open a kernel
 CHUNK = 128  # instructions compared at once
 MOST_SKIPPED = 4096
 PROGRESS_STEP = 20_000  # instructions
@@ -60,6 +61,7 @@ class Alignment:
         # The arithmetic of address sequences that have moved, which is checked by its result.
         self._old_steps: set[int] = set()
         self._new_steps: set[int] = set()
+        self._kernel_starts = {_land(old, entry, set())[0] for entry in old.kernels}
         self._stops = bytearray(self._old.is_special)
         for label in old.labels:
             self._stops[label] = 1
@@ -197,6 +199,10 @@ class Alignment:
                 lead.append(new)
                 new += 1
                 continue
+            if self._new.words(new) == ENTRY_PREFETCH and old in self._kernel_starts:
+                lead.append(new)
+                new += 1
+                continue
             landing, written, _ = _land(self.new, new, self._new_steps)
             if landing == new or landing < 0:
                 break
@@ -249,7 +255,7 @@ class Alignment:
         for index in (index for part in (lead, count(new)) for index in part):
             if self._new.is_special[index]:
                 return
-            if (words := self._new.words(index)) != V_NOP:
+            if (words := self._new.words(index)) != V_NOP and not (words == ENTRY_PREFETCH and index in lead):
                 taken.append(index)
                 yield words
 

@@ -97,9 +97,7 @@ class Registers:
         self._unseen |= dict.fromkeys(control.public_returns, PRESERVED)
         self._unseen |= dict.fromkeys(control.computed_jumps, ORDINARY)
         relative = np.flatnonzero(opcode_mask("[sv]_(mov|swap)rel.*")[self._image.code.opcodes]).tolist()
-        self._unseen |= {
-            i: ALL_VECTORS if self._image.name(i)[0] == "v" else (1 << 106) - 1 for i in relative
-        }
+        self._unseen |= {index: self._reachable_by_index(index) for index in relative}
 
     def reader(self, start: int, registers: int, *, in_every_lane: bool = False) -> int | None:
         """An instruction that may read the value that one of the registers has just before `start`."""
@@ -164,6 +162,14 @@ class Registers:
             found = (first + np.flatnonzero((self._named[first:end] & halves).any(axis=1))).tolist()
         for index in found:
             yield index, self._settings.effects(index)
+
+    def _reachable_by_index(self, index: int) -> int:
+        """A relative move may name any register that its kernel had, and a function's kernel may be any."""
+        image, kernels = self._image, self._image.object.kernels
+        if image.name(index).startswith("s_"):
+            return (1 << 106) - 1
+        own = kernels.allocated_vgprs[kernels.entries == image.addresses[image.function_span(index).start]]
+        return (1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=1024))) - 1 << VECTORS
 
     def _may_have_inactive_lanes(self, index: int) -> bool:
         span = self._image.function_span(index)

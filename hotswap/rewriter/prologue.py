@@ -1,0 +1,41 @@
+"""Starts each kernel with a vector memory instruction outside any clause, which resets address replay."""
+
+import numpy as np
+
+from hotswap.rewriter.arrays import Indices, distinct, indices
+from hotswap.rewriter.draft import Draft, Insertions
+from hotswap.rewriter.program import Program
+from hotswap.rewriter.rule import Rule
+
+RULE = Rule(
+    "entry-prologue",
+    summary="Starts each kernel with an unclaused vector memory instruction, as newer compilers do",
+    exact=True,
+    evidence="An option of AMD's first rewriter, for both steppings; perhaps needless once clauses are gone",
+    default=False,
+)
+V_NOP = (0x7E000000,)
+PREFETCH = (0xEE174000, 0x00040000, 0x00000000)  # global_prefetch_b8 v0, s[0:1] scope:SCOPE_SE
+IN_CIRCULATION = (
+    (PREFETCH, V_NOP),
+    ((0xEE0B007C, 0, 0), V_NOP),  # global_wb
+    ((0xBEC00180,), V_NOP, (0xEE174040, 0x00040000, 0)),  # s_mov_b64 s[64:65], 0, and a prefetch through it
+)
+
+
+def missing(program: Program) -> Indices:
+    """The first instruction of each kernel that has none of the known prologues."""
+    entries = distinct(program.functions.firsts[program.functions.of_kernels]).tolist()
+    starts = [
+        (entry, program.paths.following(entry, 3)) for entry in entries if program.flow.reachable[entry]
+    ]
+    return indices(
+        [entry for entry, start in starts if all(start[: len(form)] != form for form in IN_CIRCULATION)]
+    )
+
+
+def insertions(program: Program, draft: Draft, entries: Indices) -> list[Insertions]:
+    positions = draft.position(program.code.starts[entries])
+    return [
+        Insertions(RULE.name, word, positions, np.ones_like(entries), entries) for word in PREFETCH + V_NOP
+    ]
