@@ -1,8 +1,17 @@
 """A0 corrupts a two-address DS access that is not aligned. Addresses are not known, so all are split."""
 
-from hotswap.plugin import Instruction, Refusal, Site, op, rule
+from typing import NamedTuple
 
-LARGEST_OFFSET = 0xFFFF
+from hotswap.plugin import Instruction, Refusal, Site, Vgpr, op, rule
+
+REACH = 0x10000  # of a single-address offset, in bytes
+
+
+class Half(NamedTuple):
+    result: Vgpr | None
+    address: Vgpr
+    data: Vgpr | None
+    offset: int
 
 
 @rule(
@@ -16,33 +25,55 @@ def split(site: Site) -> list[Instruction]:
     first, second = (_half(site.instruction, half) for half in (0, 1))
     if _stores_two_values_at_one_address(site.instruction):
         site.warn("a two-address DS store has equal offsets, and which value B0 keeps is not confirmed")
+    afterwards = []
     # The original reads all its inputs before it writes.
-    if _clobbers(first, second):
-        if _clobbers(second, first):
-            raise Refusal("each half of the exchange would overwrite an input of the other")
-        if "data0" in first and first.modifier("offset") == second.modifier("offset"):
-            raise Refusal(
-                "the first half of the exchange would overwrite an input of the second, "
-                "and at one address their order matters"
-            )
-        first, second = second, first
+    if first.result and any(map(first.result.overlaps, (second.address, second.data))):
+        if first.data:  # One lane's first address may be another's second, so an exchange keeps its order.
+            held = site.scratch_vgprs(first.result.count)
+            afterwards = [op[f"v_mov_b{32 * held.count}"](first.result, held)]
+            first = first._replace(result=held)
+        else:
+            first, second = second, first
     # Later waits count one operation here. Finishing both keeps them right without touching them.
-    return [first, second, op.s_wait_dscnt(0)]
+    return [*_access(site, first), *_access(site, second), op.s_wait_dscnt(0), *afterwards]
 
 
-def _half(original: Instruction, half: int) -> Instruction:
+def _half(original: Instruction, half: int) -> Half:
     width = 2 if original.name.endswith("b64") else 1
-    offset = original.modifier(f"offset{half}") * 4 * width * (64 if "stride64" in original.name else 1)
-    if offset > LARGEST_OFFSET:
-        raise Refusal(f"a byte offset of {offset} does not fit a single-address instruction")
-    results = [original.vgpr("vdst").part(half * width, width)] if "vdst" in original else []
-    data = [original[f"data{half}"]] if "data0" in original else []
-    single = original.name.replace("_2addr", "").replace("_stride64", "")
-    return op[single](*results, original["addr"], *data, offset=offset)
+    return Half(
+        original.vgpr("vdst").part(half * width, width) if "vdst" in original else None,
+        original.vgpr("addr"),
+        original.vgpr(f"data{half}") if "data0" in original else None,
+        original.modifier(f"offset{half}") * 4 * width * (64 if "stride64" in original.name else 1),
+    )
 
 
-def _clobbers(earlier: Instruction, later: Instruction) -> bool:
-    return "vdst" in earlier and any(map(earlier.vgpr("vdst").overlaps, later.operands[1:]))
+def _access(site: Site, half: Half) -> list[Instruction]:
+    def through(address: Vgpr) -> Instruction:
+        single = site.instruction.name.replace("_2addr", "").replace("_stride64", "")
+        return op[single](*filter(None, (half.result, address, half.data)), offset=half.offset % REACH)
+
+    if half.offset < REACH:
+        return [through(half.address)]
+    if half.result and not half.result.overlaps(half.data):
+        address = half.result.part(0)
+    else:
+        try:
+            address = site.scratch_vgprs(1)
+        except Refusal:
+            if any(map(half.address.overlaps, (half.result, half.data))):
+                raise
+            return _with_address_raised(half.address, through(half.address))
+    return [op.v_add_nc_u32(address, REACH, half.address), through(address)]
+
+
+def _with_address_raised(address: Vgpr, access: Instruction) -> list[Instruction]:
+    return [
+        op.s_wait_xcnt(0),  # an earlier access through the register may yet be replayed
+        op.v_add_nc_u32(address, REACH, address),
+        access,
+        op.v_subrev_nc_u32(address, REACH, address),
+    ]
 
 
 def _stores_two_values_at_one_address(original: Instruction) -> bool:

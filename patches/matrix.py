@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from hotswap.plugin import Constant, Instruction, Refusal, Vgpr
+from hotswap.plugin import Constant, Instruction, Refusal, Vgpr, op
 
 FP8, BF8, FP6, BF6, FP4 = range(5)  # MATRIX_FMT_*
 C_ELEMENT = 0b100  # of neg_lo and neg_hi
@@ -32,6 +32,10 @@ def c_modifiers(wmma: Instruction, *, others: Container[str] = ()) -> dict[str, 
         elif name not in REUSE and name not in others:
             raise Refusal(f"{name} is set, which this WMMA does not allow")
     return {name: wmma.modifier(name) for name in ("neg_lo", "neg_hi")}
+
+
+def copy(target: Vgpr, source: Vgpr) -> list[Instruction]:
+    return [op.v_mov_b64(target.part(at, 2), source.part(at, 2)) for at in range(0, target.count, 2)]
 
 
 def check_scales(wmma: Instruction) -> None:

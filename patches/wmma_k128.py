@@ -1,10 +1,11 @@
 """A0 has no K=128 WMMA on fp8 or bf8: its opcode field is a bit narrower."""
 
-from hotswap.plugin import Instruction, Refusal, Site, op, rule
+from hotswap.plugin import Constant, Instruction, Refusal, Site, Vgpr, op, rule
 
-from . import matrix
+from . import half_floats, matrix
 
 FORMATS = {"fp8": matrix.FP8, "bf8": matrix.BF8}
+SAME_IN_F16_AND_F32 = {Constant(selector) for selector in (128, *range(240, 248))}  # 0, and ±0.5 to ±4.0
 
 
 def fuse(site: Site) -> list[Instruction]:
@@ -12,10 +13,26 @@ def fuse(site: Site) -> list[Instruction]:
     d, a, b, c = matrix.operands(site.instruction)
     modifiers = matrix.c_modifiers(site.instruction)
     _, _, result, _, a_type, b_type = site.instruction.name.split("_")
-    if result == "f16":
-        raise Refusal("there is no fused form for f16 results")
-    formats = {"matrix_a_fmt": FORMATS[a_type], "matrix_b_fmt": FORMATS[b_type]}
-    return [op.v_wmma_f32_16x16x128_f8f6f4(d, a, b, c, **formats, **modifiers)]
+    modifiers |= {"matrix_a_fmt": FORMATS[a_type], "matrix_b_fmt": FORMATS[b_type]}
+    if result == "f32":
+        return [op.v_wmma_f32_16x16x128_f8f6f4(d, a, b, c, **modifiers)]
+
+    site.note_rounding(
+        "a K=128 WMMA with an f16 result is fused, so its sum is rounded to f32 and then to f16"
+    )
+    wide, temporaries = site.scratch_vgprs(8), site.scratch_vgprs(half_floats.TEMPORARIES)
+    if isinstance(c, Vgpr):
+        before, c = half_floats.widen(wide, c, temporaries), wide
+    elif c in SAME_IN_F16_AND_F32:
+        before = []
+    else:
+        before, c = [op.v_mov_b32(wide.part(at), half_floats.constant_as_f32(c)) for at in range(8)], wide
+    return [
+        *before,
+        op.v_wmma_f32_16x16x128_f8f6f4(wide, a, b, c, **modifiers),
+        *half_floats.narrow(wide, temporaries, site.scratch_sgprs(1)),
+        *matrix.copy(d, wide),
+    ]
 
 
 @rule(

@@ -1,6 +1,6 @@
 """A0 has no 32x16 f4 WMMA. Its two halves of 16 rows are independent, so computing them apart is exact."""
 
-from hotswap.plugin import Constant, Instruction, Refusal, Site, Vgpr, op, rule
+from hotswap.plugin import Constant, Instruction, Site, Vgpr, op, rule
 
 from . import matrix
 
@@ -16,7 +16,9 @@ BOTH_FP4 = dict.fromkeys(matrix.FORMATS, matrix.FP4)
 )
 def split_bare(site: Site) -> list[Instruction]:
     modifiers = matrix.c_modifiers(site.instruction) | BOTH_FP4
-    return _in_safe_order([op.v_wmma_f32_16x16x128_f8f6f4(*half, **modifiers) for half in _halves(site)])
+    return _in_safe_order(
+        site, [op.v_wmma_f32_16x16x128_f8f6f4(*half, **modifiers) for half in _halves(site)]
+    )
 
 
 @rule(
@@ -35,10 +37,11 @@ def split_scaled(site: Site) -> list[Instruction]:
     build = op[wmma.name.replace("32x16x128_f4", "16x16x128_f8f6f4")]
     # Lanes 0 to 15 of A's scale belong to the first half, and lanes 16 to 31 to the second.
     return _in_safe_order(
+        site,
         [
             build(*half, *scales, **modifiers | {"matrix_a_scale": row})
             for row, half in enumerate(_halves(site))
-        ]
+        ],
     )
 
 
@@ -47,9 +50,16 @@ def _halves(site: Site) -> list[tuple[Vgpr, Vgpr, Vgpr, Vgpr | Constant]]:
     return [(d.part(at, 8), a.part(at, 8), b, c.part(at, 8) if isinstance(c, Vgpr) else c) for at in (0, 8)]
 
 
-def _in_safe_order(halves: list[Instruction]) -> list[Instruction]:
+def _in_safe_order(site: Site, halves: list[Instruction]) -> list[Instruction]:
+    """The original reads all its inputs before it writes."""
     first, second = halves
-    result = first["vdst"]
-    if isinstance(result, Vgpr) and any(map(result.overlaps, second.operands[1:])):
-        raise Refusal("the first half would overwrite an input of the second")
-    return halves
+    if not _clobbers(first, second):
+        return [first, second]
+    if not _clobbers(second, first):
+        return [second, first]
+    held = site.scratch_vgprs(8)
+    return [first.replace(vdst=held), second, *matrix.copy(first.vgpr("vdst"), held)]
+
+
+def _clobbers(earlier: Instruction, later: Instruction) -> bool:
+    return any(map(earlier.vgpr("vdst").overlaps, later.operands[1:]))

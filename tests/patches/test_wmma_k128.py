@@ -97,10 +97,6 @@ def test_overlap_is_judged_on_physical_registers():
     assert_rewrites([mode, f"{K128} v[16:23], v[8:23], v[24:39], 0"], after, disable=SPACING)
 
 
-def test_f16_result_with_overlap_is_refused_for_the_overlap():
-    assert_refused(f"{F16} v[16:19], v[8:23], v[24:39], 0", "wmma-k128", "overwrite an input")
-
-
 def test_f16_result_with_unknown_banks_is_refused_for_the_banks():
     assert_refused([UNKNOWN_BANKS, f"{F16} v[0:3], v[8:23], v[24:39], 0"], "wmma-k128", "bank mode")
 
@@ -120,10 +116,6 @@ def test_fused_form_is_spaced_as_the_slower_instruction_that_it_is():
     use = "v_mov_b32 v50, v0"
     after = [f"{FUSED} {OPERANDS}, 0, 0, 0", WAIT, nops(8), use]
     assert_rewrites([f"{K128} {OPERANDS}, 0", nops(4), use], after, k128="fused")
-
-
-def test_asking_to_fuse_an_f16_result_is_refused():
-    assert_refused(f"{F16} v[0:3], v[8:23], v[24:39], 0", "wmma-k128", "no fused form", k128="fused")
 
 
 def test_report_counts_the_sites_that_round_differently():

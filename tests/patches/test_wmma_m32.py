@@ -1,7 +1,9 @@
 import pytest
 
 import support
+from support.compare import ALL, assert_same
 from support.matrix import BOTH_FP4, SPACING, UNKNOWN_BANKS, WAIT, switch
+from support.matrix_values import F32, FACTOR, SCALE, filled
 from support.trace import assert_refused, assert_rewrites
 
 BARE = "v_wmma_f32_32x16x128_f4"
@@ -42,19 +44,6 @@ def test_unknown_banks_are_refused_where_a_switch_is_needed():
     assert_refused([UNKNOWN_BANKS, f"{BARE} v[248:263], v[16:31], v[32:39], 0"], "wmma-m32", "bank mode")
 
 
-@pytest.mark.parametrize(
-    "operands",
-    [
-        "v[24:39], v[16:31], v[60:67], 0",
-        "v[0:15], v[16:31], v[6:13], 0",
-        "v[8:23], v[40:55], v[32:39], v[0:15]",
-    ],
-    ids=["A", "B", "C"],
-)
-def test_first_result_over_an_input_of_the_second_half_is_refused(operands):
-    assert_refused(f"{BARE} {operands}", "wmma-m32", "overwrite an input")
-
-
 def test_clamp_is_refused():
     first, second = support.words(f"{BARE} {WHOLE}, 0")
     assert_refused(f".long {first | 1 << 15}, {second}", "wmma-m32", "clamp")
@@ -89,13 +78,37 @@ def test_scales_stay_in_bank_0_so_do_not_overlap_a_result_in_bank_1():
     assert_scaled_split("scale16", "v[0:1], v[2:3]", before="s_set_vgpr_msb 0x45")
 
 
-@pytest.mark.parametrize("mode", [0, 5])
-def test_first_result_over_a_scale_is_refused_whatever_the_source_banks(mode):
-    source = [f"s_set_vgpr_msb {mode}", f"v_wmma_scale_f32_32x16x128_f4 {WHOLE}, 0, v60, v7"]
-    assert_refused(source, "wmma-scaled-m32", "overwrite an input")
-
-
 def test_odd_scale16_pair_is_refused():
     words = support.words(f"v_wmma_scale16_f32_32x16x128_f4 {WHOLE}, 0, v[60:61], v[64:65]")
     words[1] |= 1
     assert_refused([f".long {word}" for word in words], "wmma-scaled-m32", "even pair")
+
+
+def test_half_that_overwrites_an_input_of_the_other_goes_last():
+    after = [half("v[8:15], v[24:31], v[0:7], 0"), half("v[0:7], v[16:23], v[0:7], 0"), WAIT]
+    assert_rewrites(f"{BARE} v[0:15], v[16:31], v[0:7], 0", after)
+
+
+@pytest.mark.parametrize("mode", [0, 5])
+def test_half_that_overwrites_a_scale_goes_last_whatever_the_source_banks(mode):
+    banks, scales = f"s_set_vgpr_msb {mode}", "v60, v7"
+    after = [banks, half(f"{HIGH}, 0", ROW1, scales=scales), half(f"{LOW}, 0", scales=scales), WAIT]
+    assert_rewrites([banks, f"v_wmma_scale_f32_32x16x128_f4 {WHOLE}, 0, {scales}"], after)
+
+
+def test_halves_that_overwrite_each_others_inputs_go_through_scratch():
+    halves = [half("v[32:39], v[16:23], v[4:11], 0"), half("v[8:15], v[24:31], v[4:11], 0")]
+    moves = [f"v_mov_b64 v[{at}:{at + 1}], v[{at + 32}:{at + 33}]" for at in (0, 2, 4, 6)]
+    assert_rewrites(f"{BARE} v[0:15], v[16:31], v[4:11], 0", [halves, moves], disable=SPACING)
+
+
+@pytest.mark.parametrize("d", [16, 24, 28, 40, 56], ids=["A", "A and B", "B", "C", "past C"])
+def test_overlapping_result_runs_the_same_in_another_bank(d):
+    vgprs = filled(272, 32, FACTOR) | filled(304, 24, F32) | filled(0, 2, SCALE)
+    body = f"v_wmma_scale_f32_32x16x128_f4 v[{d}:{d + 15}], v[16:31], v[32:39], v[48:63], v0, v1"
+    assert_same(body, vgprs, banks=0x55, exec_mask=ALL)
+
+
+def test_result_over_both_scales_runs_the_same():
+    vgprs = filled(0, 16, SCALE) | filled(272, 24, FACTOR)
+    assert_same(f"v_wmma_scale16_f32_32x16x128_f4 {WHOLE}, 0, v[0:1], v[8:9]", vgprs, banks=5, exec_mask=ALL)
