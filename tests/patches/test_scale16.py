@@ -41,7 +41,8 @@ def test_runs_the_same_across_banks(formats, d):
     a, b = formats.split()
     body = (
         f"{WIDE} v[{d}:{d + 7}], v[8:{7 + WIDTHS[a]}], v[8:{7 + WIDTHS[b]}], v[0:7], v[24:25], v[26:27] "
-        f"matrix_a_fmt:MATRIX_FMT_{a} matrix_b_fmt:MATRIX_FMT_{b} matrix_b_scale:MATRIX_SCALE_ROW1 neg_hi:[0,0,1]"
+        f"matrix_a_fmt:MATRIX_FMT_{a} matrix_b_fmt:MATRIX_FMT_{b} "
+        "matrix_b_scale:MATRIX_SCALE_ROW1 neg_hi:[0,0,1]"
     )
     vgprs = filled(256, 24, FACTOR) | filled(520, 16, FACTOR) | filled(768, 8, F32) | filled(24, 4, SCALE)
     assert_same(body, vgprs, banks=0x79, exec_mask=ALL, **ON)

@@ -24,7 +24,7 @@ FILLERS = {
 class Case(NamedTuple):
     source: str
     options: dict  # for `support.build`
-    k128: str
+    choices: dict  # for `hotswap.rewrite`
     obstacles: dict  # by label, words of each reason for refusal that is true there
     has_no_far_jump: bool  # its code is beyond the reach of s_branch, and every SGPR is live throughout
 
@@ -61,7 +61,7 @@ def generate(seed):
     return Case(
         "\n".join([*kernel.lines, *kernel.functions, *filler]),
         options,
-        kernel.k128,
+        {"k128": kernel.k128, "enable": kernel.enable},
         {label: site.obstacles for label, site in kernel.sites.items()},
         distance != "near" and kernel.pressure == "full",
     )
@@ -86,6 +86,8 @@ def _prologue(kernel):
         op.v_lshlrev_b32(fixed.INPUT_OFFSET, 4, Vgpr(0)),
         op.v_mov_b32(SPARE, 0),
     )
+    if kernel.vgpr_pressure != "none":
+        kernel.emit(*(op.v_mov_b64(Vgpr(index, 2), index % 64) for index in range(4, kernel.vgprs, 2)))
     if kernel.is_expert:
         kernel.emit(op.s_setreg_imm32_b32(26 | 1 << 11, 2))  # SCHED_MODE
     kernel.settle()
@@ -100,6 +102,8 @@ def _epilogue(kernel, pinned, bystanders):
             kernel.emit(op.v_writelane_b32(SPARE, CHECKSUM, index // 16))
     kernel.emit(op.v_writelane_b32(SPARE, CHECKSUM, 31))
     kernel.log([SPARE, *bystanders])
+    if kernel.vgpr_pressure == "live":
+        kernel.log([Vgpr(4, kernel.vgprs - 4)])
     kernel.keep_live(Sgpr(0, 32))
     kernel.text("s_endpgm")
 
@@ -195,7 +199,8 @@ def _twin(kernel, site):
 def _run(kernel, site, twin):
     if site.emit:
         return site.emit()
-    is_partial = site.instruction.name.startswith("ds_") and kernel.chance(0.5)
+    kernel.emit(*site.before)
+    is_partial = site.instruction.name.startswith(("ds_", "v_cvt", "v_add")) and kernel.chance(0.5)
     if is_partial:
         kernel.emit(op.s_mov_b32(EXEC_LO, kernel.random.choice([0, 1, kernel.random.getrandbits(32)])))
     if twin or kernel.chance(0.1):

@@ -53,6 +53,7 @@ class Site:
     b0_slots: int = 0  # that B0 needs between it and a dependent VALU instruction
     is_repeatable: bool = True  # its inputs are still exact after it has run
     switches_banks: bool = False  # its replacement moves an operand to a role that may have another bank
+    before: list = field(default_factory=list)  # scalar instructions that prepare for it
     emit: object = None  # emits it, where `Kernel.place` is not enough
     afterwards: object = None  # emits code that moves its other effects into `results`
 
@@ -60,11 +61,14 @@ class Site:
 class Kernel:
     def __init__(self, random):
         self.random = random
-        self.vgprs = random.choice([256, 512, 1024, 1024])
+        # Under pressure the code names every VGPR, and either leaves it dead or reads it at the end.
+        self.vgpr_pressure = random.choices(["none", "dead", "live"], [3, 1, 1])[0]
+        self.vgprs = random.choice([256, 512, 1024, 1024]) if self.vgpr_pressure == "none" else 256
+        self.enable = ["scale16"] * self.chance(0.3)
         self.is_expert = self.chance(0.5)
         self.is_awkward = self.chance(0.2)  # it may have sites that deserve a refusal
-        self.pressure = random.choices(["low", "one pair", "full"], [6, 3, 1])[0]
-        self.k128 = "fused" if self.chance(0.15) else "split"
+        self.pressure = random.choices(["low", "one pair", "full"], [5, 3, 2])[0]
+        self.k128 = "fused" if self.chance(0.25) else "split"
         self.lines, self.functions = [], []
         self.sites = {}  # by label
         self.mode = 0  # None where it depends on the path

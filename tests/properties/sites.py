@@ -4,11 +4,11 @@ A maker emits the code that prepares the operands, and returns a `Site`. It work
 which refusals would be true.
 """
 
+from properties import simple_sites
 from properties.kernel import INPUT, LDS_ADDRESS, SCALE, SPARE, TENSOR_GROUPS, VA_VDST, Site
 
-from hotswap.isa import Vgpr, op
+from hotswap.isa import Sgpr, Vgpr, op
 
-OVERWRITES = "overwrite an input"
 BYTE_FORMATS = ("fp8", "bf8")
 FORMAT_WIDTHS = (16, 16, 12, 12, 8)  # in VGPRs, by MATRIX_FMT_*
 FP4 = 4
@@ -16,7 +16,7 @@ MODE, FP16_OVFL = 1, 23
 
 
 def k128(kernel):
-    result = kernel.random.choice(["f32", "f16"] if kernel.k128 == "split" or kernel.is_awkward else ["f32"])
+    result = kernel.random.choice(["f32", "f16"])
     a_type, b_type = kernel.random.choices(BYTE_FORMATS, k=2)
     name = f"v_wmma_{result}_16x16x128_{a_type}_{b_type}"
     reuse = {hint: kernel.chance(0.2) for hint in ("matrix_a_reuse", "matrix_b_reuse")}
@@ -25,7 +25,7 @@ def k128(kernel):
     # The second half reads D in the role of C.
     site.switches_banks = not isinstance(c, Vgpr) or c.index >> 8 != d.index >> 8
     if result == "f16" and (kernel.k128 == "fused" or d.overlaps(a.part(8, 8)) or d.overlaps(b.part(8, 8))):
-        site.obstacles.add("no fused form")
+        site.switches_banks = True
     return site
 
 
@@ -41,8 +41,8 @@ def m32(kernel):
     d, a, b, c = site.instruction.operands[:4]
     later_inputs = [a.part(8, 8), b, *scales, c.part(8, 8) if isinstance(c, Vgpr) else None]
     if any(map(d.part(0, 8).overlaps, later_inputs)):
-        site.obstacles.add(OVERWRITES)
-    return site
+        site.switches_banks = True
+    return _maybe_decomposed(kernel, site)
 
 
 def f8f6f4(kernel):
@@ -51,17 +51,27 @@ def f8f6f4(kernel):
     a, b = kernel.random.choices([0, 1, 2, 3, FP4, FP4], k=2)
     modifiers |= {"matrix_a_fmt": a, "matrix_b_fmt": b, "b0_slots": 1 if a == b == FP4 else 4}
     name = f"v_wmma{prefix}_f32_16x16x128_f8f6f4"
-    return _wmma(kernel, name, 8, FORMAT_WIDTHS[a], FORMAT_WIDTHS[b], scales=scales, **modifiers)
+    site = _wmma(kernel, name, 8, FORMAT_WIDTHS[a], FORMAT_WIDTHS[b], scales=scales, **modifiers)
+    return _maybe_decomposed(kernel, site)
+
+
+def _maybe_decomposed(kernel, site):
+    if "scale16" in kernel.enable and "scale16" in site.instruction.name:
+        site.switches_banks = True
+        if any(isinstance(scale, Sgpr) for scale in site.instruction.operands[4:]):
+            site.obstacles.add("which bytes")
+        if kernel.vgpr_pressure == "live":
+            site.obstacles.add("below v256")
+    return site
 
 
 def _scaling(kernel, prefix):
     if not prefix:
         return [], {}
     count = 2 if prefix == "_scale16" else 1
+    scalars = [0] if "scale16" in kernel.enable and not kernel.is_awkward else [0, SCALE.part(0, count)]
     scales = [
-        kernel.loaded(count, "scale", limit=256)
-        if kernel.chance(0.7)
-        else kernel.random.choice([0, SCALE.part(0, count)])
+        kernel.loaded(count, "scale", limit=256) if kernel.chance(0.7) else kernel.random.choice(scalars)
         for _ in "ab"
     ]
     rows = {row: kernel.chance(0.5) for row in ("matrix_a_scale", "matrix_b_scale")}
@@ -74,7 +84,7 @@ def _wmma(kernel, name, d_count, a_count, b_count, kind="f32", *, scales=(), b0_
     b = a if a_count == b_count and kind == "f32" and kernel.chance(0.1) else kernel.loaded(b_count, "factor")
     c = kernel.loaded(d_count, kind) if kernel.chance(0.7) else kernel.random.choice([0, 1.0, -2.0])
     inputs = [operand for operand in (a, b, c, *scales) if isinstance(operand, Vgpr)]
-    d = _overlapping(kernel, d_count, inputs) if kernel.chance(0.4 if kernel.is_awkward else 0.05) else None
+    d = _overlapping(kernel, d_count, inputs) if kernel.chance(0.25) else None
     is_repeatable = d is None
     d = d or (c if isinstance(c, Vgpr) and kernel.chance(0.6) else kernel.allocate(d_count))
     signs = {sign: 4 * kernel.chance(0.2) for sign in ("neg_lo", "neg_hi")}
@@ -118,24 +128,18 @@ def two_addresses(kernel):
     site = Site(instruction, [*results, *old], is_repeatable=False)
     site.afterwards = lambda: access(lambda registers: op[f"ds_load_b{32 * width}"](registers, SPARE))
     site.switches_banks = len({registers.index >> 8 for registers in data}) > 1
-    if max(offsets) * unit > 0xFFFF:
-        site.obstacles.add("does not fit")
-    if results and data:
-        low, high = results[0].part(0, width), results[0].part(width, width)
-        if low.overlaps(address) or low.overlaps(data[1]):
-            is_crossed = high.overlaps(address) or high.overlaps(data[0])
-            if is_crossed or offsets[0] == offsets[1]:
-                site.obstacles.add(OVERWRITES)
+    is_held = results and data and any(map(results[0].part(0, width).overlaps, (address, data[1])))
+    if is_held or max(offsets) * unit > 0xFFFF:
+        site.switches_banks = True
     return site
 
 
 def _ds_offsets(kernel, unit):
     """Equal, or so far apart that no two lanes meet: which of those would win is not defined."""
-    limit = 256 if kernel.is_awkward else min(256, 0x10000 // unit)
-    first = kernel.random.randrange(limit)
+    first = kernel.random.randrange(256)
     if kernel.chance(0.1):
         return first, first
-    return first, kernel.random.choice([other for other in range(limit) if abs(other - first) * unit >= 256])
+    return first, kernel.random.choice([other for other in range(256) if abs(other - first) * unit >= 256])
 
 
 def tensor_load(kernel):
@@ -155,8 +159,6 @@ def tensor_load(kernel):
             kernel.observe(shape.part(0))
 
     site.emit, site.afterwards = emit, lambda: kernel.emit(op.ds_load_b64(result, LDS_ADDRESS))
-    if kernel.pressure == "full":
-        site.obstacles.add("scratch SGPR")
     return site
 
 
@@ -196,3 +198,4 @@ def clause(kernel):
 
 # How often each is chosen.
 MAKERS = {k128: 5, k64: 1, m32: 4, f8f6f4: 3, two_addresses: 5, tensor_load: 1, mode_write: 2, clause: 1}
+MAKERS |= simple_sites.MAKERS

@@ -13,10 +13,12 @@ from properties.kernel import LANES, LOG_ROWS, ROW_BYTES, input_array
 
 import hotswap
 import hotswap.emulator
+import support
 from hotswap.patches import RULES
 
 PLACEMENTS = ("trampoline",)
 ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}}
+NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep"}
 DEFAULT_SEEDS = range(48)
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS
 
@@ -34,7 +36,7 @@ def run(data, stepping, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_kernel_is_refused_for_a_true_reason_or_runs_the_same(seed, placement):
     case = generate(seed)
-    original, options = case.build(), {"placement": placement, "k128": case.k128}
+    original, options = case.build(), {"placement": placement, **case.choices}
     expected = run(original, "b0", seed)
     assert expected.any()
     try:
@@ -54,7 +56,7 @@ def test_most_kernels_are_rewritten_and_every_rule_and_route_occurs(placement):
     outcomes, sites = Counter(), []
     for case in map(generate, DEFAULT_SEEDS):
         try:
-            found = hotswap.rewrite(case.build(), placement=placement, k128=case.k128).report["sites"]
+            found = hotswap.rewrite(case.build(), placement=placement, **case.choices).report["sites"]
         except hotswap.Refused:
             outcomes["refused"] += 1
         else:
@@ -63,6 +65,26 @@ def test_most_kernels_are_rewritten_and_every_rule_and_route_occurs(placement):
             sites += found
     assert outcomes["refused"] > 0
     assert outcomes["rewritten"] > 0.6 * len(DEFAULT_SEEDS)
-    rewriting = {rule.name for rule in RULES if not rule.summary.startswith("Refuses")}
-    assert {site["rule"] for site in sites} == rewriting
+    rewriting = {rule.name for rule in RULES if rule.default} - NEVER_REWRITE
+    assert {site["rule"] for site in sites} == rewriting | {"scale16"}
     assert {site["placement"] for site in sites} == ROUTES[placement]
+
+
+def test_dead_grown_and_parked_scratch_all_occur():
+    # No generated kernel has these of its own. The lane is read from a VGPR into an SGPR.
+    drain = np.array(support.words("s_wait_loadcnt_dscnt 0"), np.uint32)
+    read_lane = support.words("v_readlane_b32 s0, v0, 0")[0] >> 8
+    kinds = set()
+    for case in map(generate, DEFAULT_SEEDS):
+        try:
+            result = hotswap.rewrite(case.build(), **case.choices)
+        except hotswap.Refused:
+            continue
+        words = np.frombuffer(result.data, np.uint32, len(result.data) // 4)
+        if any("occupancy" in warning for warning in result.report["warnings"]):
+            kinds.add("grown")
+        elif drain in words:
+            kinds.add("dead")
+        if read_lane in words >> 8:
+            kinds.add("parked")
+    assert kinds == {"dead", "grown", "parked"}
