@@ -20,7 +20,8 @@ def fuse(site: Site) -> list[Instruction]:
     site.note_rounding(
         "a K=128 WMMA with an f16 result is fused, so its sum is rounded to f32 and then to f16"
     )
-    wide, temporaries = site.scratch_vgprs(8), site.scratch_vgprs(half_floats.TEMPORARIES)
+    scratch = site.scratch_vgprs(8 + half_floats.TEMPORARIES)
+    wide, temporaries = scratch.part(0, 8), scratch.part(8, half_floats.TEMPORARIES)
     if isinstance(c, Vgpr):
         before, c = half_floats.widen(wide, c, temporaries), wide
     elif c in SAME_IN_F16_AND_F32:
