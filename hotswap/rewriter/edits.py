@@ -35,7 +35,7 @@ class Edits:
         )
         if prologue.RULE in rules:
             entries = found[prologue.RULE.name] = prologue.missing(program)
-            self.draft = self.draft.with_insertions(*prologue.insertions(program, self.draft, entries))
+            self.draft = prologue.inserted(program, self.draft, entries)
         found.update(self._space_matrix_instructions(rules))
         order = dict.fromkeys([rule.name for rule in rules] + list(found))
         # The instructions that each rule matched.

@@ -4,8 +4,10 @@ import numpy as np
 
 from hotswap.rewriter.arrays import Indices, distinct, indices
 from hotswap.rewriter.draft import Draft, Insertions
+from hotswap.rewriter.patching import IS_CLAUSE
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.rule import Rule
+from hotswap.rewriter.text import S_NOP
 
 RULE = Rule(
     "entry-prologue",
@@ -34,8 +36,13 @@ def missing(program: Program) -> Indices:
     )
 
 
-def insertions(program: Program, draft: Draft, entries: Indices) -> list[Insertions]:
-    positions = draft.position(program.code.starts[entries])
-    return [
-        Insertions(RULE.name, word, positions, np.ones_like(entries), entries) for word in PREFETCH + V_NOP
-    ]
+def inserted(program: Program, draft: Draft, entries: Indices) -> Draft:
+    positions, once = draft.position(program.code.starts[entries]), np.ones_like(entries)
+    prologue = PREFETCH + V_NOP
+    draft = draft.with_insertions(
+        *(Insertions(RULE.name, word, positions, once, entries) for word in prologue)
+    )
+    # A trampoline would part an opening s_clause from its members.
+    clauses = entries[IS_CLAUSE[program.code.opcodes[entries]]]
+    draft.words[draft.position(program.code.starts[clauses]) + len(prologue)] = S_NOP
+    return draft

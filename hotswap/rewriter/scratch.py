@@ -48,7 +48,7 @@ def vgprs(
     program: Program, index: int, count: int, taken: int, low_bank: bool, in_every_lane: bool
 ) -> Grant | str:
     vectors = program.vectors(program.family_of(index))
-    budget = vectors.budget
+    budget = vectors.budget(index)
 
     def first_run(registers: int, limit: int) -> Vgpr | None:
         registers &= ~taken & (1 << (min(limit, BANK) if low_bank else limit)) - 1

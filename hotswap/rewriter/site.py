@@ -215,11 +215,11 @@ class _Attempt:
             changed |= effect.scalar_writes
             computed |= effect.vector_writes if instruction.opcode.unit in COMPUTES else 0
         changed &= SGPRS & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
-        instructions = with_replay_waits(instructions, changed and visit.ask(questions.replayable, changed))
         # A load may follow another into the same register with no wait, but a VALU instruction may not.
         must_drain = original.opcode.unit not in COMPUTES and bool(computed & own.vector_writes)
         if self._grants or must_drain:
             instructions = scratch.guarded(instructions, self._grants, must_drain)
+        instructions = with_replay_waits(instructions, changed and visit.ask(questions.replayable, changed))
         if visit.is_expert:
             instructions = with_expert_waits(instructions, original)
         instructions = with_switches(instructions, self._mode, is_known=len(visit.modes) == 1)

@@ -4,19 +4,20 @@ A write ends a value only in the active lanes. So going backwards past a write o
 ever read again becomes live: its other lanes may be the ones that count.
 """
 
+from collections import defaultdict
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from hotswap.isa import EXEC_LO, decode, effects, opcode_mask
+from hotswap.rewriter.arrays import indices
 from hotswap.rewriter.dataflow import Dataflow
 from hotswap.rewriter.graph import Graph
 from hotswap.rewriter.modes import VGPR_COUNT, Modes, candidates
 
 EVERY_VGPR = (1 << VGPR_COUNT) - 1
-# By the calling convention: v0 to v31 carry arguments and results, and every other eight from v40 on are
-# kept.
+# By the calling convention, v0 to v31 carry arguments and results, and every other eight from v40 are kept.
 ARGUMENTS = (1 << 32) - 1
 PRESERVED = ARGUMENTS | sum(0xFF << first for first in range(40, VGPR_COUNT, 16))
 BLOCK = 16  # VGPRs are allocated in blocks
@@ -41,21 +42,25 @@ class _Use(NamedTuple):
     writes: int
     kills: int
     writes_exec: bool
+    least_allocation: int = 0  # with which it can run, in whichever mode needs fewest
 
 
 @lru_cache(maxsize=1 << 16)
 def _use(words: tuple[int, ...], possibilities: int) -> _Use:
-    reads, writes, kills = 0, 0, EVERY_VGPR
+    reads, writes, kills, least = 0, 0, EVERY_VGPR, VGPR_COUNT
     modes = candidates(possibilities)
     # Each operand has one role, so putting all roles in each bank in turn covers every mode.
     for mode in modes if len(modes) <= 4 else (0x00, 0x55, 0xAA, 0xFF):
-        effect = effects(decode(words, mode))
+        instruction = decode(words, mode)
+        effect = effects(instruction)
+        named = effect.vector_reads | effect.vector_writes if instruction.opcode.id else 0
+        least = min(least, named.bit_length())
         reads, writes, kills = (
             reads | effect.vector_reads,
             writes | effect.vector_writes,
             kills & effect.vector_kills,
         )
-    return _Use(reads, writes, kills, bool(effect.scalar_writes & EXEC_LO.mask))
+    return _Use(reads, writes, kills, bool(effect.scalar_writes & EXEC_LO.mask), least)
 
 
 class Vectors:
@@ -70,30 +75,34 @@ class Vectors:
         self._is_dynamic = bool(ALLOCATES[opcodes].any())
         pairs = zip(instructions.tolist(), modes.before(instructions).tolist(), strict=True)
         uses = {index: _use(flow.code.words_of(index), possibilities) for index, possibilities in pairs}
-        self._highest = max(
-            (use.reads | use.writes for use in uses.values() if use.reads != EVERY_VGPR), default=0
-        )
+        owners = flow.functions.of(instructions)
+        self._least_allocations: dict[int, int] = defaultdict(int)
+        for function, use in zip(owners.tolist(), uses.values(), strict=True):
+            self._least_allocations[function] = max(self._least_allocations[function], use.least_allocation)
 
         allocations = flow.object.kernels.allocated_vgprs[self._rows]
         reachable_by_index = (1 << int(allocations.max())) - 1 if len(allocations) else EVERY_VGPR
         for index in instructions[NAMES_OTHERS[opcodes]].tolist():
             uses[index] = _Use(reachable_by_index, 0, 0, writes_exec=not flow.code.opcodes[index])
         computed = graph.returns[~flow.is_return(graph.returns)]
+        in_kernel = flow.functions.is_kernel[flow.functions.of(computed)]
         unseen = [
             (graph.indirect_calls, ARGUMENTS),
             (graph.public_returns, PRESERVED),
-            (computed, EVERY_VGPR),
+            (computed[in_kernel], reachable_by_index),
+            (computed[~in_kernel], EVERY_VGPR),
         ]
         for transfers, registers in unseen:
             for index in uses.keys() & transfers.tolist():
                 uses[index] = _Use(uses[index].reads | registers, 0, 0, writes_exec=False)
         self._uses = uses
+        self._has_unseen_callers = bool(uses.keys() & graph.public_returns.tolist())
 
         self.named = 0
         for use in uses.values():
             self.named |= use.reads | use.writes
-        owners = flow.functions.of(instructions)
-        if flow.functions.is_exported[owners].any():
+        self._is_exported = bool(flow.functions.is_exported[owners].any())
+        if self._is_exported:
             self.named = EVERY_VGPR  # a caller in another object may have left any load in flight
         self._has_fixed_lanes = flow.functions.is_kernel[owners].all() and not any(
             u.writes_exec for u in uses.values()
@@ -101,19 +110,28 @@ class Vectors:
 
     def dead_before(self, index: int, *, in_every_lane: bool) -> int:
         """In the active lanes, or in all that may ever be active."""
+        if in_every_lane and self._has_unseen_callers and self._callee(index) is not None:
+            return 0  # by the calling convention, a callee keeps the inactive lanes of every VGPR
         live = self._ever_read if in_every_lane and not self._has_fixed_lanes else self._live
         return EVERY_VGPR & ~live.before(index)
 
-    @cached_property
-    def budget(self) -> Budget:
-        kernels = self._graph.flow.object.kernels
+    def budget(self, index: int) -> Budget:
         if self._is_dynamic:
             return Budget(0, 0, "the kernel sizes its own allocation with s_alloc_vgpr")
-        if not len(self._rows):
-            named = self._highest.bit_length()
-            return Budget(
-                named, named, "no kernel of this object calls the function, so its allocation is not known"
-            )
+        if (callee := self._callee(index)) is not None and (self._is_exported or not len(self._rows)):
+            named = self._least_allocations[callee]
+            return Budget(named, named, "the function's callers, and so their allocations, are not all known")
+        return self._budget_of_kernels
+
+    def _callee(self, index: int) -> int | None:
+        """The function that holds the instruction, unless that is a kernel."""
+        functions = self._graph.flow.functions
+        function = int(functions.of(indices([index]))[0])
+        return None if functions.is_kernel[function] else function
+
+    @cached_property
+    def _budget_of_kernels(self) -> Budget:
+        kernels = self._graph.flow.object.kernels
         allocated, sizes = kernels.allocated_vgprs[self._rows], kernels.max_workgroup_sizes[self._rows]
         waves = np.clip(-(-sizes // (LANES * SIMDS)), 1, VGPR_COUNT // allocated)
         limits = VGPR_COUNT // waves // BLOCK * BLOCK

@@ -6,7 +6,7 @@ restore the bank mode, and the instructions that set it recur, both programs are
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import count, takewhile
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
@@ -62,6 +62,10 @@ class Alignment:
         self._old_steps: set[int] = set()
         self._new_steps: set[int] = set()
         self._kernel_starts = {_land(old, entry, set())[0] for entry in old.kernels}
+        # The original's own opening prefetch is matched with the first of two.
+        self._kernel_starts |= {
+            i + 1 for i in self._kernel_starts if i >= 0 and self._old.words(i) == ENTRY_PREFETCH
+        }
         self._stops = bytearray(self._old.is_special)
         for label in old.labels:
             self._stops[label] = 1
@@ -245,8 +249,9 @@ class Alignment:
 
     def _drop(self, old: int, lead: list[int], new: int) -> int:
         """The instruction is gone. Go on from just after the s_nop that took its place, if there is one."""
-        first = next((index for index in lead if not IS_FILLER[self._new.opcodes[index]]), new)
-        nop = next((index for index in lead if self._new.name(index) == "s_nop" and index <= first), None)
+        image = self._new
+        idle = takewhile(lambda i: IS_FILLER[image.opcodes[i]] or image.words(i) == ENTRY_PREFETCH, lead)
+        nop = next((index for index in idle if image.name(index) == "s_nop"), None)
         self.changes[old] = Change(lead[: lead.index(nop) + 1] if nop is not None else (), is_kept=False)
         return nop + 1 if nop is not None else lead[0] if lead else new
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -9,12 +10,18 @@ from hotswap.elf import CodeObject
 from hotswap.errors import printable
 from hotswap.verifier.control import Control
 from hotswap.verifier.registers import VECTORS
+from hotswap.verifier.sites import Sites
 from hotswap.verifier.verdict import Failure, failure_at
 
 
-def undeclared_registers(old: Control, new: CodeObject, scratch: Mapping[int, int]) -> Iterator[Failure]:
+def undeclared_registers(old: Control, new: CodeObject, sites: Sites) -> Iterator[Failure]:
+    @cache
+    def named_vgprs(function: range) -> int:
+        known = (sites.settings.effects(i) for i in function if old.visited[i] and old.image.opcodes[i])
+        return max(((each.vector_reads | each.vector_writes).bit_length() for each in known), default=0)
+
     image, kernels = old.image, new.kernels
-    users = {index: registers for index, registers in scratch.items() if registers}
+    users = {index: registers for index, registers in sites.scratch.items() if registers}
     if not users:
         return
     rows_of = defaultdict(list)
@@ -28,6 +35,11 @@ def undeclared_registers(old: Control, new: CodeObject, scratch: Mapping[int, in
                 row for each in _closure(callers, function) for row in rows_of.get(each, ())
             ]
         sgprs, vgprs = (registers & (1 << 106) - 1).bit_length(), (registers >> VECTORS).bit_length()
+        if vgprs and not kernels_of[function] and vgprs > (named := named_vgprs(image.function_span(index))):
+            reason = (
+                f"the new code needs {vgprs} VGPRs, and the function's unknown callers may have only {named}"
+            )
+            yield failure_at(image, index, reason)
         for row in kernels_of[function]:
             declared = [
                 ("SGPRs", sgprs, kernels.sgpr_counts[row]),

@@ -95,7 +95,7 @@ class Registers:
         # What code that cannot be seen may read.
         self._unseen = {call: ARGUMENTS for call, callee in control.callees.items() if callee is None}
         self._unseen |= dict.fromkeys(control.public_returns, PRESERVED)
-        self._unseen |= dict.fromkeys(control.computed_jumps, ORDINARY)
+        self._unseen |= {jump: self._reachable_by_jump(jump) for jump in control.computed_jumps}
         relative = np.flatnonzero(opcode_mask("[sv]_(mov|swap)rel.*")[self._image.code.opcodes]).tolist()
         self._unseen |= {index: self._reachable_by_index(index) for index in relative}
 
@@ -104,6 +104,9 @@ class Registers:
         # A write of a VGPR ends a value only in the active lanes, so only for as long as EXEC stays the same.
         stack = [(start, registers, in_every_lane and self._may_have_inactive_lanes(start))]
         seen: dict[tuple[int, bool], int] = {}
+        # A callee must keep the inactive lanes of every VGPR.
+        is_callee = in_every_lane and self._image.function_span(start).start not in self._control.kernels
+        returns = set(self._control.public_returns) if is_callee else set()
         while stack:
             node, wanted, lanes_differ = stack.pop()
             wanted &= ~seen.get((node, lanes_differ), 0) & ~self._dead.get(node, 0)
@@ -112,7 +115,9 @@ class Registers:
             seen[node, lanes_differ] = seen.get((node, lanes_differ), 0) | wanted
             end = self._control.block_end(node) if node < len(self._image) else node
             for index, effects in self._touching(node, end, wanted):
-                if (reads_of(effects) | self._unseen.get(index, 0)) & wanted:
+                if (
+                    reads_of(effects) | self._unseen.get(index, 0) | ALL_VECTORS * (index in returns)
+                ) & wanted:
                     return index
                 if index not in self._unseen or self._image.is_special[index]:
                     wanted &= ~(
@@ -168,8 +173,20 @@ class Registers:
         image, kernels = self._image, self._image.object.kernels
         if image.name(index).startswith("s_"):
             return (1 << 106) - 1
-        own = kernels.allocated_vgprs[kernels.entries == image.addresses[image.function_span(index).start]]
+        own = self._allocations(index)
         return (1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=1024))) - 1 << VECTORS
+
+    def _reachable_by_jump(self, index: int) -> int:
+        """Wherever a kernel jumps, it has only the VGPRs that it was allocated."""
+        own = self._allocations(index)
+        return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else 1024)) - 1
+
+    def _allocations(self, index: int) -> NDArray[np.int64]:
+        """Of the kernels whose own code holds the instruction."""
+        image, kernels = self._image, self._image.object.kernels
+        entry = image.addresses[image.function_span(index).start]
+        own: NDArray[np.int64] = kernels.allocated_vgprs[kernels.entries == entry]
+        return own
 
     def _may_have_inactive_lanes(self, index: int) -> bool:
         span = self._image.function_span(index)

@@ -14,6 +14,7 @@ from hotswap.verifier.memory import ModelMemory
 EXACT_BYTES = np.array([0x00, 0x00, 0x38, 0x40, 0xB8, 0xC0], np.uint8)
 EXACT_CONSTANTS = {Constant(selector) for selector in (128, *range(240, 248))}
 ONE = Constant(242)
+DENORMAL_TRIAL = 2
 # Around 1.0, as E8M0, E5M3 and E4M3.
 SCALE_BYTES = ((126, 127, 128), (0x70, 0x78, 0x80), (0x30, 0x38, 0x40))
 SPECIAL_FLOATS = (
@@ -30,6 +31,8 @@ SPECIAL_FLOATS = (
 
 
 def trial_count(instruction: Instruction) -> int:
+    if instruction.name.startswith("v_wmma_f16"):
+        return DENORMAL_TRIAL + 1
     return {Unit.MATRIX: 2, Unit.VALU: 16}.get(instruction.opcode.unit, 4)
 
 
@@ -43,6 +46,8 @@ def _noise(trial: int) -> tuple[NDArray[np.uint32], list[int]]:
 def _suitable(kind: str, trial: int) -> NDArray[np.uint32]:
     """A whole register file of one kind of value."""
     random, shape = np.random.default_rng([trial, *kind.encode()]), (1024, LANES, 4)
+    if kind in ("tiny", "zero"):
+        return _noise(trial)[0] & np.uint32(0x8FFF8FFF if kind == "tiny" else 0)
     if kind == "float":
         words = _noise(trial)[0] & 0x807FFFFF | random.integers(104, 148, shape[:2], np.uint32) << 23
         words &= np.where(random.random(shape[:2]) < 0.3, 0xFFF80000, WORD).astype(np.uint32)  # ties
@@ -68,7 +73,12 @@ def random_wave(instruction: Instruction, mode: int, trial: int, stepping: str) 
     is_matrix = instruction.opcode.unit == Unit.MATRIX
     masks = (WORD, sgprs[2] & ~1, sgprs[3] & sgprs[4] | 1, 0)
     wave.sgprs[EXEC_LO.index] = WORD if is_matrix or trial >= 8 else masks[trial % 4]
-    if is_matrix:
+    if is_matrix and trial == DENORMAL_TRIAL:
+        # A WMMA keeps a denormal addend even where MODE has other instructions flush it.
+        wave.hardware_registers[HW_REG_WAVE_MODE] = 0
+        for name, kind in (("src2", "tiny"), ("src0", "zero"), ("src1", "zero")):
+            _fill(wave, instruction[name], kind, trial)
+    elif is_matrix:
         _fill_matrices(wave, instruction, trial)
     elif instruction.opcode.unit == Unit.VALU:
         for spec, operand in zip(instruction.opcode.operands, instruction.operands, strict=True):

@@ -67,9 +67,10 @@ def test_clearing_that_a_branch_can_skip_does_not_count():
     assert_rewrites([skip, LOAD], [skip, CLEAR, LOAD])
 
 
-def test_live_mask_with_no_free_register_is_refused():
+def test_live_mask_with_no_free_register_parks_one_in_a_vgpr():
     uses = [f"s_cmp_eq_u64 s[{first}:{first + 1}], 0" for first in range(0, 106, 2)]
-    assert_refused([LOAD, uses], "tensor-mask", "scratch")
+    park = ["s_wait_kmcnt 0", "s_wait_xcnt 0", "v_writelane_b32 v0, s12, 0"]
+    assert_rewrites([LOAD, uses], [park, saving(LOAD), "v_readlane_b32 s12, v0, 0", uses])
 
 
 def test_absent_group_is_refused():

@@ -40,9 +40,17 @@ def rewrite(data, **options):
     return hotswap.rewrite(data, placement="trampoline", **options)
 
 
-def refusals(data):
+def verified(data, **options):
+    """Rewrite, and check that the result verifies and that a second rewrite leaves it alone."""
+    result = rewrite(data, **options)
+    assert_verifies(data, result.data)
+    assert rewrite(result.data, **options).data == result.data
+    return result
+
+
+def refusals(data, **options):
     with pytest.raises(hotswap.Refused) as caught:
-        rewrite(data)
+        rewrite(data, **options)
     return caught.value.sites
 
 

@@ -93,8 +93,8 @@ def test_report_counts_what_each_kernel_gains():
 def test_report_gives_registers_before_and_after():
     source = f"{SITE}\n{nops(2)}\n{LABEL}\n{reads_all_but(*range(32, 108))}\ns_endpgm\n{BEYOND_REACH}"
     (kernel,) = rewrite(build(source, sgprs=32, vgprs=16)).report["kernels"]
-    assert kernel["registers_before"] == {"sgprs": 32, "vgprs": 16}
-    assert kernel["registers_after"] == {"sgprs": 34, "vgprs": 16}
+    assert kernel["registers_before"] == {"sgprs": 32, "vgprs": 16, "waves_on_a_simd": 16}
+    assert kernel["registers_after"] == {"sgprs": 34, "vgprs": 16, "waves_on_a_simd": 16}
 
 
 def test_report_tells_of_changed_rounding_only_where_there_is_some():
