@@ -20,8 +20,7 @@ def fuse(site: Site) -> list[Instruction]:
     site.note_rounding(
         "a K=128 WMMA with an f16 result is fused, so its sum is rounded to f32 and then to f16"
     )
-    scratch = site.scratch_vgprs(8 + half_floats.TEMPORARIES)
-    wide, temporaries = scratch.part(0, 8), scratch.part(8, half_floats.TEMPORARIES)
+    wide, temporaries = _scratch(site)
     if isinstance(c, Vgpr):
         before, c = half_floats.widen(wide, c, temporaries), wide
     elif c in SAME_IN_F16_AND_F32:
@@ -34,6 +33,15 @@ def fuse(site: Site) -> list[Instruction]:
         *half_floats.narrow(wide, temporaries, site.scratch_sgprs(1)),
         *matrix.copy(d, wide),
     ]
+
+
+def _scratch(site: Site) -> tuple[Vgpr, Vgpr]:
+    """One run saves bank switches, but the calling convention leaves only eight in a row."""
+    try:
+        run = site.scratch_vgprs(8 + half_floats.TEMPORARIES)
+    except Refusal:
+        return site.scratch_vgprs(8), site.scratch_vgprs(half_floats.TEMPORARIES)
+    return run.part(0, 8), run.part(8, half_floats.TEMPORARIES)
 
 
 @rule(
