@@ -207,9 +207,7 @@ class Control:
         for label in self.labels:
             self.leaders[label] = 1
         self.public = (self.exported | self.taken | (self.functions - targets)) - self.kernels
-        self.starts = (
-            self.kernels | (self.public & self.functions) | (self.taken - targets - self._inner_labels())
-        )
+        self.starts = self.kernels | (self.public & self.functions)  # where the bank mode is 0
 
         callers = defaultdict(list)
         for call, callee in self.callees.items():
@@ -236,11 +234,6 @@ class Control:
         for source, exits in self.edges.items():
             for target in exits:
                 self._into[target].append(source)
-
-    def _inner_labels(self) -> set[int]:
-        """Taken labels that are entered from their own function, in whatever state it is in."""
-        rows = {self.image.function_row(index) for index in self._unknown_transfers()}
-        return {label for label in self.taken - self.functions if self.image.function_row(label) in rows}
 
     def _returns_from(self, entries: Iterable[int | None]) -> list[int]:
         if not self.returns:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hotswap.emulator.semantics import Action, action_of
 from hotswap.emulator.wave import Fault, NotModelled, Wave
-from hotswap.isa import SCC_BIT, Instruction, Sgpr
+from hotswap.isa import SCC_BIT, Instruction, Sgpr, Unit
 from hotswap.verifier.encodings import malformed, unfaithful_matrix
 from hotswap.verifier.image import decoded
 from hotswap.verifier.memory import ModelMemory
@@ -38,15 +38,27 @@ class Difference(NamedTuple):
 
 
 @lru_cache(maxsize=1 << 14)
-def _action(instruction: Instruction) -> Action:
-    return action_of(with_exact_addend(instruction))
+def _action(instruction: Instruction, keeps_addend: bool) -> Action:
+    return action_of(with_exact_addend(instruction) if keeps_addend else instruction)
+
+
+def _keeps_addend(original: Words, following: Sequence[Words]) -> bool:
+    """Whether the first new WMMA has the original's constant C, so that another may stand for it in both."""
+    old = decoded(original)[0]
+    new = (decoded(words)[0] for words in following)
+    first = (
+        next((each for each in new if each.opcode.unit == Unit.MATRIX), None)
+        if old.opcode.unit == Unit.MATRIX
+        else None
+    )
+    return first is not None and first["src2"] == old["src2"]
 
 
 class _Run:
     """A wave, and what it did that leaves no trace in registers or memory."""
 
-    def __init__(self, wave: Wave) -> None:
-        self.wave = wave
+    def __init__(self, wave: Wave, keeps_addend: bool) -> None:
+        self.wave, self._keeps_addend = wave, keeps_addend
         self.events: list[tuple[object, ...]] = []
         self.instructions: list[Instruction] = []
         self.read = self.written = 0
@@ -75,21 +87,22 @@ class _Run:
                 )
             if instruction.name == "s_set_vgpr_msb" and words[0] >> 8 & 0xFF != wave.bank_mode:
                 raise Fault(f"s_set_vgpr_msb does not give the previous mode, {wave.bank_mode:#x}")
-            _action(instruction)(wave)
+            _action(instruction, self._keeps_addend)(wave)
 
 
 def prefixes(
     original: Words, modes: Values, is_expert: bool, following: Sequence[Words]
 ) -> Iterator[Proof | Difference]:
     """For each length from 1 up, whether that many of the instructions can stand for the original."""
-    trials = []
+    trials, keeps_addend = [], _keeps_addend(original, following)
     try:
         for mode in sorted(modes):
             instruction, effects = decoded(original, mode)
             is_possible = not (effects.vector_reads | effects.vector_writes) >> 1024
             for trial in range(trial_count(instruction) * is_possible):
                 old, new = (
-                    _Run(random_wave(instruction, mode, trial, stepping)) for stepping in ("b0", "a0")
+                    _Run(random_wave(instruction, mode, trial, stepping), keeps_addend)
+                    for stepping in ("b0", "a0")
                 )
                 old.step(original)
                 trials.append((old, new))

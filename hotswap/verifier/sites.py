@@ -41,7 +41,7 @@ class Lookahead(NamedTuple):
 
 
 class Sites:
-    LONGEST = 256  # instructions in a replacement
+    LONGEST = 1024  # instructions in a replacement
 
     def __init__(self, control: Control) -> None:
         self._image, self.settings = control.image, Settings(control)

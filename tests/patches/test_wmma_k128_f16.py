@@ -76,9 +76,7 @@ def test_constant_is_added(c):
 
 
 @pytest.mark.parametrize("c", ["1", "64 neg_lo:[0,0,1]", "-1", "0.15915494"])
-def test_constant_that_differs_in_f32_keeps_its_meaning_as_f16(c, monkeypatch):
-    # The verifier puts 1.0 for these in the original, so only the emulator can judge.
-    monkeypatch.setattr("support.compare.assert_verifies", lambda original, output: None)
+def test_constant_that_differs_in_f32_keeps_its_meaning_as_f16(c):
     assert_same(f"{WMMA} v[0:3], v[4:19], v[20:35], {c}", dict.fromkeys(range(36), 0), **FUSED)
 
 

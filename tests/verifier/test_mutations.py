@@ -38,7 +38,12 @@ DAMAGE = {
     "moved instruction": ("k128", "v_add_f32 v40, v0, v1", "v_add_f32 v40, v0, v2", "has v_add_f32.* v2 at"),
     "scale row": ("m32", UPPER + " matrix_a_scale:MATRIX_SCALE_ROW1", UPPER, "v8 becomes"),
     "scale register": ("m32", LOWER, LOWER.replace("v61", "v62"), "v0 becomes"),
-    "denormal addend": ("m32", LOWER, LOWER.replace(" 0,", " 1,"), "v0 becomes"),
+    "denormal addend": (
+        "m32",
+        LOWER,
+        LOWER.replace(" 0,", " 1,"),
+        "adds a constant that the original does not",
+    ),
     "negative zero": ("m32", LOWER, LOWER + " neg_lo:[0,0,1]", "adds a constant"),
     "clause for a wait": ("tensor", REPLAYED, "s_clause 0", "overwrites s4|steers the wave"),
     "bank switch": ("banks", "s_set_vgpr_msb 0x0004", "s_set_vgpr_msb 0x0001", "previous mode|v0 becomes"),
