@@ -63,10 +63,13 @@ def vgprs(
     dead = vectors.dead_before(index, in_every_lane=in_every_lane)
     if found := first_run(dead, budget.most):
         return Grant(found, bool(found.mask & vectors.named))
-    spare = (dead & ~taken & (1 << budget.allocated) - 1).bit_count()
+    if not budget.most:
+        return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
+    usable = min(budget.allocated, BANK) if low_bank else budget.allocated
+    spare = (dead & ~taken & (1 << usable) - 1).bit_count()
     return (
         f"it needs {count} scratch VGPR(s) in a row{' below v256' * low_bank}; {spare} of the "
-        f"{budget.allocated} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
+        f"{usable} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
     )
 
 
