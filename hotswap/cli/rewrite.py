@@ -20,7 +20,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--in-place", action="store_true", help="replace INPUT with the result")
     parser.add_argument(
         "--placement",
-        choices=("auto", "trampoline"),
+        choices=("auto", "trampoline", "inline"),
         default="auto",
         help="where replacement code goes (default: %(default)s)",
     )

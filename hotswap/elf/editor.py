@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.kernels import (
     DESCRIPTOR,
@@ -38,6 +39,8 @@ class Editor:
         self._vgprs = np.zeros(len(obj.kernels), np.int64)
         self._entries = obj.kernels.entries.copy()
         self._marked = False
+        self._code_map: CodeMap | None = None
+        self.warnings: list[str] = []  # of the last `finish`
 
     def write(self, address: int, words: Sequence[int] | NDArray[np.integer]) -> None:
         """Overwrite consecutive words of the existing code."""
@@ -103,6 +106,11 @@ class Editor:
             raise ValueError(f"a kernel's entry must be aligned to {ENTRY_ALIGNMENT} bytes")
         self._entries[np.asarray(rows, np.int64)] = entries
 
+    def move_code(self, code_map: CodeMap) -> None:
+        """Have descriptors, symbols and debug information follow code that was written to new places."""
+        self._code_map = code_map
+        self.set_entries(np.arange(len(self._entries)), code_map.starts(self._obj.kernels.entries))
+
     def mark_a0(self) -> None:
         """Set every `.gfx1250_revision` that exists to A0."""
         self._marked = True
@@ -122,6 +130,8 @@ class Editor:
         code_sections = sorted((s for s in layout.sections if s.is_code), key=lambda s: s.address)
         self._write_descriptors(layout, code_sections)
         self._write_metadata(layout)
+        if self._code_map:
+            self._move_symbols(layout, code_sections, self._code_map)
         self._write_labels(layout, code_sections)
         return layout.to_bytes()
 
@@ -162,6 +172,27 @@ class Editor:
             edits += [(f.start, f.end, _A0) for f in metadata.fields(REVISION) if f.value != b"A0"]
         for number, contents in metadata.edited_sections(edits).items():
             layout.replace(number, contents)
+
+    def _move_symbols(self, layout: Layout, code: list[Section], moves: CodeMap) -> None:
+        old_code = [section.number for section in self._obj.code_sections]
+        for number in self._obj.symbols.tables:
+            table = np.frombuffer(layout.contents(number), SYMBOL).copy()
+            functions = moves.function_at(table["value"])
+            rows = np.flatnonzero(
+                np.isin(table["section"], old_code) & (functions >= 0) & (table["info"] & 15 != 3)
+            )
+            functions, starts, sizes = functions[rows], table["value"][rows], table["size"][rows]
+            stays = (
+                moves.keeps_entry[functions]
+                & (starts == moves.old_starts[functions])
+                & ~np.isin(starts, self._obj.kernels.entries)
+            )
+            new = moves.starts(starts)
+            ends = moves.ends(np.minimum(starts + sizes, moves.old_ends[functions]))
+            table["value"][rows] = np.where(stays, starts, new)
+            table["size"][rows] = np.where(stays, np.minimum(sizes, 4), (ends - new) * (sizes > 0))
+            table["section"][rows] = np.array([s.number for s in code])[locate(code, table["value"][rows])]
+            layout.replace(number, table.tobytes())
 
     def _write_labels(self, layout: Layout, code: list[Section]) -> None:
         table = next((section for section in layout.sections if section.type == SHT_SYMTAB), None)

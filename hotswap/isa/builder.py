@@ -1,6 +1,7 @@
 """Builds instructions by name: `op.ds_load_b32(Vgpr(1), Vgpr(2), offset=8)` or `op[name](...)`."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 from .formats import Format
 from .instruction import Argument, Instruction, checked
@@ -53,14 +54,17 @@ def _build(opcode: Opcode, operands: tuple[Argument, ...], modifiers: dict[str, 
     return checked(opcode, operands, modifiers)
 
 
-_mnemonic = cache(Mnemonic)
+@cache
+def _mnemonic(name: str) -> Callable[..., Instruction]:
+    """Patches build the same few instructions over and over. `typed` keeps 1 and 1.0 apart."""
+    return lru_cache(maxsize=1 << 12, typed=True)(Mnemonic(name))
 
 
 class Builder:
-    def __getitem__(self, name: str) -> Mnemonic:
+    def __getitem__(self, name: str) -> Callable[..., Instruction]:
         return _mnemonic(name)
 
-    def __getattr__(self, name: str) -> Mnemonic:
+    def __getattr__(self, name: str) -> Callable[..., Instruction]:
         if name.startswith("_"):
             raise AttributeError(name)
         return _mnemonic(name)

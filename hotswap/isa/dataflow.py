@@ -36,6 +36,13 @@ def scalar_mask(selector: int, count: int) -> int:
 
 def effects(instruction: Instruction) -> Effects:
     """An UNKNOWN instruction reads everything and writes nothing."""
+    known = instruction.known_effects
+    if known is None:
+        object.__setattr__(instruction, "known_effects", known := _work_out(instruction))
+    return known
+
+
+def _work_out(instruction: Instruction) -> Effects:
     if not instruction.opcode.id:
         return Effects(ALL_SCALARS, 0, ALL_VECTORS, 0, 0)
     layout = instruction.opcode.layout

@@ -2,8 +2,10 @@
 
 import struct
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from operator import index as as_integer
 from types import MappingProxyType
+from typing import TYPE_CHECKING
 
 from .layouts import Layout, OperandSpec, Role
 from .opcodes import Opcode, opcodes_named
@@ -21,6 +23,9 @@ from .operands import (
     Vgpr,
 )
 
+if TYPE_CHECKING:
+    from .dataflow import Effects
+
 Argument = Operand | float
 
 _NO_MODIFIERS: Mapping[str, int] = MappingProxyType({})
@@ -37,10 +42,11 @@ class Instruction:
     instruction are its words.
     """
 
-    __slots__ = ("modifiers", "opcode", "operands")
+    __slots__ = ("known_effects", "modifiers", "opcode", "operands")
     opcode: Opcode
     operands: tuple[Operand, ...]
     modifiers: Mapping[str, int]
+    known_effects: "Effects | None"  # kept by `effects`
 
     def __init__(
         self, opcode: Opcode, operands: tuple[Operand, ...], modifiers: dict[str, int] | None = None
@@ -49,6 +55,7 @@ class Instruction:
         assign(self, "opcode", opcode)
         assign(self, "operands", operands)
         assign(self, "modifiers", MappingProxyType(modifiers) if modifiers else _NO_MODIFIERS)
+        assign(self, "known_effects", None)
 
     @property
     def name(self) -> str:
@@ -227,6 +234,7 @@ def _sizing_bits(layout: Layout, arguments: Sequence[Argument], modifiers: dict[
     return bits
 
 
+@lru_cache(maxsize=1 << 14, typed=True)
 def _checked_operand(spec: OperandSpec, width: int, argument: Argument) -> Operand:
     if spec.kind == "immediate":
         value = _integer(spec.name, argument)

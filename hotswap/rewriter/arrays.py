@@ -10,6 +10,11 @@ Flags = NDArray[np.bool_]
 Words = NDArray[np.uint32]
 
 
+# Freeing one large block makes glibc keep such blocks for reuse, where it would otherwise map and fault in
+# fresh pages for every temporary array. Nothing is written to it, so it costs nothing.
+np.empty(31 << 20, np.uint8)
+
+
 def indices(values: ArrayLike = ()) -> Indices:
     return np.asarray(values, dtype=np.int64)
 

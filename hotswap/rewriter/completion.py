@@ -4,7 +4,7 @@ One wait serves a chain of such WMMAs that read none of each other's results, wi
 changes of bank and jumps.
 """
 
-from collections.abc import Container
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
@@ -29,36 +29,46 @@ MAY_INTERVENE = opcode_mask("s_wait_xcnt|s_set_vgpr_msb")
 EVERY_BANK = sum(1 << 256 * bank for bank in range(4))
 
 
-def missing_waits(stream: Stream, pads: Container[int]) -> Indices:
+def missing_waits(stream: Stream, pads: Iterable[int]) -> Indices:
     """The WMMAs that need a wait directly after them. `pads` holds the gaps that will get a `v_nop`."""
     code, late = stream.code, stream.select(FINISHES_LATE)
     followers = _followers(stream, late)
-    is_padded = np.array([2 * index + 1 in pads for index in late.tolist()], np.bool_)
-    is_padded |= np.array([2 * index in pads for index in followers.tolist()], np.bool_)
+    gaps = indices(sorted(pads))
+    is_padded = (find(gaps, 2 * late + 1) >= 0) | (find(gaps, 2 * followers) >= 0)
     waits = IS_WAIT_ALU[code.opcodes[followers]] & (code.words[code.starts[followers]] & VA_VDST == 0)
-    is_done: list[bool] = (waits & ~is_padded).tolist()
+    is_waited_for = waits & ~is_padded
     chained = np.where(is_padded, -1, find(late, followers))
-    following: list[int] = chained.tolist()
+    has_leader = np.bincount(chained + 1, minlength=len(late) + 1)[1:] > 0
+    # Most stand alone, or end a chain; only the links of a chain need their registers looked at.
+    is_missing = (chained < 0) & ~is_waited_for
+    members = np.flatnonzero((chained >= 0) | has_leader)
+    if len(members):
+        operands = np.ascontiguousarray(np.array(stream.operands(late[members]), np.int16).T)
+        registers = map(
+            _registers, operands.reshape(len(members), -1).view(f"V{operands[0].nbytes}").ravel().tolist()
+        )
+        following = find(members, chained[members]).tolist()
+        heads = np.flatnonzero(~has_leader[members]).tolist()
+        is_missing[members[indices(_breaks(list(registers), following, heads))]] = True
+    return late.compress(is_missing)
 
-    operands = np.ascontiguousarray(np.stack(stream.operands(late), axis=2), np.int16)
-    registers = [_registers(row.tobytes()) for row in operands]
-    missing, walked_from = [], [-1] * len(late)
-    heads = np.flatnonzero(np.bincount(chained + 1, minlength=len(late) + 1)[1:] == 0).tolist()
+
+def _breaks(registers: list[tuple[int, int]], following: list[int], heads: list[int]) -> list[int]:
+    """The links after which a chain must wait, because the next reads a result that may be pending."""
+    breaks: set[int] = set()
+    walked_from = [-1] * len(following)
     # A chain that is a closed loop has no head, and is picked up afterwards.
-    for start in [*heads, *range(len(late))]:
+    for start in [*heads, *range(len(following))]:
         row, pending = (start if walked_from[start] < 0 else -1), 0
         while row >= 0:
-            walked_from[row], pending = start, pending | registers[row][1]
-            successor = following[row]
-            ends_here = successor < 0 or walked_from[successor] == start
-            if not is_done[row] and (ends_here or registers[successor][0] & pending):
-                is_done[row] = True
-                missing.append(row)
-            if is_done[row]:
-                pending = 0
-                ends_here = ends_here or walked_from[successor] >= 0
-            row = -1 if ends_here else successor
-    return late[indices(sorted(missing))]
+            walked_from[row], pending, successor = start, pending | registers[row][1], following[row]
+            if successor >= 0 and (
+                row in breaks or walked_from[successor] == start or registers[successor][0] & pending
+            ):
+                breaks.add(row)
+                pending, successor = 0, successor if walked_from[successor] < 0 else -1
+            row = successor
+    return list(breaks)
 
 
 def _followers(stream: Stream, instructions: Indices) -> Indices:

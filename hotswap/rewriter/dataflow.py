@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from hotswap.rewriter.arrays import Indices
-from hotswap.rewriter.graph import Family, Graph
+from hotswap.rewriter.graph import Family
 
 
 def solve(
@@ -38,7 +38,6 @@ class Dataflow:
 
     def __init__(
         self,
-        graph: Graph,
         family: Family,
         events: Indices,
         gains: list[int],
@@ -46,15 +45,14 @@ class Dataflow:
         *,
         backward: bool,
     ) -> None:
-        blocks = family.nodes[family.nodes < len(graph.firsts)]
-        self._firsts: list[int] = graph.firsts[blocks].tolist()
+        self._firsts = family.firsts
         self._events: list[int] = events.tolist()
-        self._bounds: list[int] = [*np.searchsorted(events, graph.firsts[blocks]).tolist(), len(events)]
+        self._bounds: list[int] = [*np.searchsorted(events, family.firsts).tolist(), len(events)]
         self._gains, self._keeps, self._backward = gains, [~loss for loss in losses], backward
         self._values: dict[int, list[int]] = {}
 
         block_gains, block_keeps = [0] * len(family.nodes), [-1] * len(family.nodes)
-        for block in range(len(blocks)):
+        for block in range(len(family.firsts)):
             gain, keep = 0, -1
             for event_gain, event_keep in self._steps(block):
                 gain = gain & event_keep | event_gain
@@ -82,3 +80,45 @@ class Dataflow:
                 values.append(values[-1] & keep | gain)
             self._values[block] = values[::-1] if self._backward else values
         return self._values[block][event - self._bounds[block]]
+
+
+class Search:
+    """Whether the first of the sorted `events` on some path is one that is wanted."""
+
+    def __init__(self, family: Family, events: list[int], is_wanted: Sequence[int]) -> None:
+        self._family, self._events, self._is_wanted = family, events, is_wanted
+        self._from_end: dict[int, bool] = {}  # of each node
+
+    def finds_after(self, index: int) -> bool:
+        block = bisect_right(self._family.firsts, index) - 1
+        if (first := self._first(block, index + 1)) is not None:
+            return first
+        if block not in self._from_end:
+            self._from_end[block] = self._explore(block)
+        return self._from_end[block]
+
+    def _first(self, node: int, start: int | None = None) -> bool | None:
+        firsts = self._family.firsts
+        if node >= len(firsts):
+            return None
+        event = bisect_left(self._events, firsts[node] if start is None else start)
+        is_within = event < len(self._events) and (
+            node + 1 == len(firsts) or self._events[event] < firsts[node + 1]
+        )
+        return bool(self._is_wanted[event]) if is_within else None
+
+    def _explore(self, block: int) -> bool:
+        came_from, stack = {block: block}, [block]
+        while stack:
+            node = stack.pop()
+            for successor in self._family.successors[node]:
+                first = self._first(successor)
+                if self._from_end.get(successor) if first is None else first:
+                    while node != block:
+                        self._from_end[node], node = True, came_from[node]
+                    return True
+                if first is None and successor not in came_from and successor not in self._from_end:
+                    came_from[successor] = node
+                    stack.append(successor)
+        self._from_end.update(dict.fromkeys(came_from, False))
+        return False

@@ -43,6 +43,10 @@ class Draft:
         """Where the start of an instruction now is, counting anything put before it as its own."""
         return original + self._shifts[np.searchsorted(self._starts, original)]
 
+    def origin(self, positions: Indices) -> Indices:
+        """The reverse, for the starts of instructions. Within an edit it gives somewhere near."""
+        return indices(positions - self._shifts[np.searchsorted(self._starts + self._shifts[:-1], positions)])
+
     def with_insertions(self, *groups: Insertions) -> "Draft":
         """Where several insert at one position and for one owner, they come in the order given."""
         positions = np.concatenate([np.repeat(group.positions, group.counts) for group in groups])

@@ -25,6 +25,8 @@ from hotswap.rewriter.transfers import TRANSFERS, Transfer
 
 RETURN_ADDRESS = 30  # s[30:31], by the calling convention
 MOST_SCANS = 64  # each one follows branches over data that put the previous scan out of step
+# All that most searches look for. They are a small part of any code, so they are picked out once.
+NOTABLE = (TRANSFERS > 0) | opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb|setreg.*)|v_s?wmma.*")
 ADDS_TO_A_PAIR = opcode_mask(r"s_(add|sub|lshl\d_add)_.*")
 
 
@@ -64,12 +66,15 @@ class Flow:
 
     def select(self, opcodes: Flags) -> Indices:
         """The reachable instructions with these opcodes."""
-        found = np.flatnonzero(opcodes.take(self.code.opcodes))
+        if (opcodes & ~NOTABLE).any():
+            found = np.flatnonzero(opcodes.take(self.code.opcodes))
+        else:
+            found = self._notable.compress(opcodes.take(self._notable_opcodes))
         return found[self.reachable[found]]
 
-    def of_kind(self, *kinds: Transfer) -> Indices:
+    def of_kind(self, *kinds: int) -> Indices:
         """Reachable or not."""
-        return self._special[flagged(indices(kinds), len(Transfer))[self._special_kinds]]
+        return self._special.compress(flagged(indices(kinds), Transfer.FILL + 1).take(self._special_kinds))
 
     def refusal(self, index: int, reason: str, rule: str = "control-flow") -> RefusedSite:
         at = indices([index])
@@ -88,10 +93,12 @@ class Flow:
     def _find_transfers(self) -> None:
         """Give every transfer its target address, if it has one, whether or not it can run."""
         code = self.code
-        self.kinds = TRANSFERS.take(code.opcodes)
-        self.kinds[code.words[code.starts] == 0] = Transfer.FILL
-        self._special = np.flatnonzero(self.kinds)
-        self._special_kinds = self.kinds[self._special]
+        self._notable = np.flatnonzero(NOTABLE.take(code.opcodes))
+        self._notable_opcodes = code.opcodes.take(self._notable).astype(np.intp)
+        kinds = TRANSFERS.take(self._notable_opcodes)
+        self._special, self._special_kinds = self._notable.compress(kinds), kinds.compress(kinds)
+        self.kinds = np.zeros(len(code), np.uint8)
+        self.kinds[self._special] = self._special_kinds
 
         short = self.of_kind(Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
         goals = self.address(short) + 4 + 4 * code.words[code.starts[short]].astype(np.int16).astype(np.int64)
@@ -203,7 +210,7 @@ class Flow:
             earliest[runs] = frontier
             frontier = np.sort(targets[ranges(low, high - low)])
         reachable = covered(earliest, ends, len(self.code))
-        reachable[self.of_kind(Transfer.FILL)] = False
+        reachable[ends[self.kinds[self._stops] == Transfer.FILL] - 1] = False
         return reachable
 
     def _sort_transfers(self) -> None:

@@ -15,6 +15,7 @@ class Family(NamedTuple):
     """Functions that control can pass between. Its edges count nodes from 0, in the order of `nodes`."""
 
     nodes: Indices
+    firsts: list[int]  # of its blocks, which come before its hubs
     instructions: Indices
     successors: list[list[int]]
     predecessors: list[list[int]]
@@ -34,7 +35,7 @@ class Graph:
         self._extra_edges: list[tuple[int, int]] = []
         self._families: dict[int, Family] = {}
 
-        is_call = np.isin(flow.kinds, (Transfer.CALL, Transfer.SWAP_PC)) & flow.falls
+        is_call = flagged(flow.of_kind(Transfer.CALL, Transfer.SWAP_PC), len(flow.code)) & flow.falls
         lasts = self.ends - 1
         falls = flow.falls[lasts] & flow.reachable[self.ends]
         runs_on = flow.reachable[flow.targets]
@@ -95,7 +96,9 @@ class Graph:
             )
             blocks = nodes[nodes < len(self.firsts)]
             instructions = ranges(self.firsts[blocks], self.ends[blocks] - self.firsts[blocks])
-            family = Family(nodes, instructions, [[] for _ in nodes], [[] for _ in nodes])
+            family = Family(
+                nodes, self.firsts[blocks].tolist(), instructions, [[] for _ in nodes], [[] for _ in nodes]
+            )
             for source, target in np.searchsorted(
                 nodes, [self._sources[edges], self._targets[edges]]
             ).T.tolist():

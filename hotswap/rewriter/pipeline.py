@@ -16,7 +16,7 @@ from hotswap.rewriter.registry import choose
 from hotswap.rewriter.resources import lost_occupancy, needed_sgprs, needed_vgprs
 from hotswap.rewriter.rule import Rule
 
-PLACEMENTS = ("auto", "trampoline")
+PLACEMENTS = ("auto", "trampoline", "inline")
 K128_FORMS = ("split", "fused")
 
 
@@ -85,21 +85,19 @@ def rewrite(
     edits = Edits(program, rules, k128)
     if refused := edits.refused():
         raise Refused(refused)
-    trampolines = place(program, edits, editor)
+    placed = place(program, edits, editor, placement)
     vgprs = needed_vgprs(program, edits.patched)
-    editor.raise_registers(needed_sgprs(program, edits.patched, trampolines), vgprs)
+    editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 
     left = _still_matching(editor, disabled, k128)
     if not left:
         editor.mark_a0()
     output = editor.finish()
     changed = bool(edits.sites) or output != code_object.data
-    warnings = (*edits.warnings(), *lost_occupancy(program, vgprs), *left)
+    warnings = (*edits.warnings(), *editor.warnings, *lost_occupancy(program, vgprs), *left)
 
     def build_report() -> dict[str, Any]:
-        return report.empty_report(changed, False, warnings) | report.details(
-            program, edits, trampolines, output
-        )
+        return report.empty_report(changed, False, warnings) | report.details(program, edits, placed, output)
 
     return Result(output, changed, edits.counts, warnings, build_report)
 

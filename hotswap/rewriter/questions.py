@@ -11,7 +11,7 @@ def preceding(program: Program, index: int, count: int) -> tuple[tuple[int, ...]
 def is_live(program: Program, index: int, registers: int) -> bool:
     if registers & ~TRACKED:
         return True
-    return bool(program.scalars.live(program.family_of(index)).after(index) & registers)
+    return program.scalars.is_live_after(program.family_of(index), index, registers)
 
 
 def replayable(program: Program, index: int, registers: int) -> int:

@@ -6,13 +6,15 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask, scan
-from hotswap.rewriter.arrays import Flags, Indices, distinct, indices, offsets
+from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, offsets
 from hotswap.rewriter.edits import Edits
+from hotswap.rewriter.placement import Placement
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.trampolines import Trampoline
 from hotswap.rewriter.vectors import waves_on_a_simd
 
 FORMAT = 1
+ASKED = "trampolines were asked for, or were the only way to reach the whole object's sites"
 IS_WAIT = opcode_mask("s_wait_.*")
 
 
@@ -29,14 +31,15 @@ def empty_report(changed: bool, exempt: bool, warnings: tuple[str, ...]) -> dict
     }
 
 
-def details(program: Program, edits: Edits, trampolines: list[Trampoline], output: bytes) -> dict[str, Any]:
+def details(program: Program, edits: Edits, placed: Placement, output: bytes) -> dict[str, Any]:
+    trampolines = placed.trampolines
     edited = distinct(program.functions.of(np.concatenate([*edits.sites.values(), _firsts(trampolines)])))
     names = {function: program.functions.name(function) for function in edited.tolist()}
     return {
         "counts": edits.counts,
         "rounding": [{"change": change, "sites": count} for change, count in edits.rounding().items()],
-        "kernels": _kernels(program, edits, trampolines, names, CodeObject(output)),
-        "sites": _sites(program, edits, trampolines, names),
+        "kernels": _kernels(program, edits, placed, names, CodeObject(output)),
+        "sites": _sites(program, edits, placed, names),
     }
 
 
@@ -44,15 +47,16 @@ def _firsts(trampolines: list[Trampoline]) -> Indices:
     return indices([trampoline.first for trampoline in trampolines])
 
 
-def _sites(program: Program, edits: Edits, trampolines: list[Trampoline], names: dict[int, str]) -> list[Any]:
-    entries = []
+def _sites(program: Program, edits: Edits, placed: Placement, names: dict[int, str]) -> list[Any]:
+    entries, trampolines = [], placed.trampolines
     firsts = _firsts(trampolines)
     for rule, sites in edits.sites.items():
         rows = np.searchsorted(firsts, sites, "right") - 1
         columns = np.stack([sites, program.flow.address(sites), program.functions.of(sites), rows], 1)
         for index, address, function, row in columns.tolist():
             is_moved = row >= 0 and index < trampolines[row].end
-            placement = trampolines[row].route.name if is_moved else "in-place"
+            unmoved = "inline" if placed.is_inline[function] else "in-place"
+            placement = trampolines[row].route.name if is_moved else unmoved
             entries.append(
                 {"kernel": names[function], "address": address, "rule": rule, "placement": placement}
             )
@@ -60,7 +64,7 @@ def _sites(program: Program, edits: Edits, trampolines: list[Trampoline], names:
 
 
 def _kernels(
-    program: Program, edits: Edits, trampolines: list[Trampoline], names: dict[int, str], after: CodeObject
+    program: Program, edits: Edits, placed: Placement, names: dict[int, str], after: CodeObject
 ) -> list[Any]:
     functions, draft, before = program.functions, edits.draft, program.object
     drafted = scan(draft.words, draft.position(program.flow.forced_starts))
@@ -76,9 +80,27 @@ def _kernels(
         added(IS_WAIT),
         np.zeros(len(functions), np.int64),
     )
+    trampolines, addresses = placed.trampolines, functions.addresses.copy()
+    if placed.inline:
+        instructions, jumps = (
+            instructions + placed.inline.added_instructions,
+            placed.inline.added_jumps.copy(),
+        )
+        addresses[placed.inline.functions] = 4 * placed.inline.addresses
     owners = functions.of(_firsts(trampolines))
     np.add.at(instructions, owners, [trampoline.route.instructions for trampoline in trampolines])
     np.add.at(jumps, owners, [trampoline.route.jumps for trampoline in trampolines])
+
+    has_trampolines = flagged(owners, len(functions))
+
+    def placement(function: int) -> str:
+        return (
+            "trampoline"
+            if has_trampolines[function]
+            else "inline"
+            if placed.is_inline[function]
+            else "in-place"
+        )
 
     def registers(code_object: CodeObject, row: int) -> dict[str, int | None]:
         kernels = code_object.kernels
@@ -98,6 +120,10 @@ def _kernels(
     return [
         {
             "name": functions.name(function),
+            "placement": placement(function),
+            "why_not_inline": placed.reasons.get(function, ASKED) if has_trampolines[function] else None,
+            "address_before": int(functions.addresses[function]),
+            "address_after": int(addresses[function]),
             "added_instructions": int(instructions[function]),
             "added_jumps": int(jumps[function]),
             "added_waits": int(waits[function]),

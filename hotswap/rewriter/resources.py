@@ -7,17 +7,16 @@ from hotswap.rewriter.arrays import Indices, indices
 from hotswap.rewriter.patching import Patched
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.scalars import SGPRS, VCC
-from hotswap.rewriter.trampolines import Trampoline
 from hotswap.rewriter.vectors import waves_on_a_simd
 
 
-def needed_sgprs(program: Program, patched: Patched, trampolines: list[Trampoline]) -> Indices:
+def needed_sgprs(program: Program, patched: Patched, borrowed: list[tuple[int, int]]) -> Indices:
     """For each kernel, or 0 where it got no scratch. A function that kernels share counts for all of them."""
     counts = patched.each([outcome.sgprs for outcome in patched.outcomes])
     users = [
         (index, 1 << count - 1) for index, count in np.stack([patched.sites, counts], 1)[counts > 0].tolist()
     ]
-    users += [(trampoline.first, trampoline.scratch) for trampoline in trampolines if trampoline.scratch]
+    users += borrowed
     if not users:
         return np.zeros(len(program.object.kernels), np.int64)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hotswap.isa import SCC_BIT, UNITS, Unit, opcode_mask, scalar_effects
 from hotswap.rewriter.arrays import Indices, distinct, find, indices
-from hotswap.rewriter.dataflow import Dataflow
+from hotswap.rewriter.dataflow import Dataflow, Search
 from hotswap.rewriter.graph import Graph
 
 SGPRS = (1 << 106) - 1
@@ -33,7 +33,7 @@ WAITS = {
 ALL_BUSY = TRACKED << LOADING | TRACKED << SMEM_REPLAY | TRACKED << VMEM_REPLAY
 ANSWERS_LATE = (UNITS == Unit.SMEM) | opcode_mask("s_sendmsg_rtn.*|s_get_barrier_state")
 IS_RELATIVE = opcode_mask("s_movrel.*")
-IS_TENSOR = opcode_mask("tensor_.*")
+MAY_REPLAY = ((UNITS == Unit.SMEM) | (UNITS == Unit.VMEM)) & ~opcode_mask("tensor_.*")
 
 Sets = NDArray[np.uint64]  # a row of two halves for each instruction
 
@@ -44,6 +44,10 @@ def _halves(registers: int) -> Sets:
 
 def _integers(sets: Sets) -> list[int]:
     return [low | high << 64 for low, high in sets.tolist()]
+
+
+def _union(sets: Sets) -> int:
+    return int(np.bitwise_or.reduce(sets[:, 0])) | int(np.bitwise_or.reduce(sets[:, 1])) << 64
 
 
 def aligned_runs(registers: int, count: int) -> int:
@@ -62,6 +66,8 @@ def lowest(registers: int) -> int:
 class Scalars:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._flow = graph, graph.flow
+        self._accessed: dict[int, tuple[Indices, Sets, Sets]] = {}
+        self._searches: dict[tuple[int, int], Search] = {}
         self._named: dict[int, int] = {}
         self._replayed: dict[int, int] = {}
         self._liveness: dict[int, Dataflow] = {}
@@ -70,7 +76,9 @@ class Scalars:
     def named(self, family: int) -> int:
         """Every register that the family touches. The others are free throughout it."""
         if family not in self._named:
-            self.name_all(indices([family]))
+            _, reads, writes = self._accesses(family)
+            is_open = family in self._graph.family_of(self._exported)
+            self._named[family] = TRACKED if is_open else _union(reads) | _union(writes)
         return self._named[family]
 
     def name_all(self, families: Indices) -> None:
@@ -99,21 +107,34 @@ class Scalars:
     def replayable(self, family: int) -> int:
         """Every register that an SMEM, buffer or global instruction of the family reads."""
         if family not in self._replayed:
-            instructions = self._graph.family(family).instructions
-            opcodes = self._flow.code.opcodes[instructions]
-            memory = instructions[np.isin(UNITS[opcodes], (Unit.SMEM, Unit.VMEM)) & ~IS_TENSOR[opcodes]]
-            reads = np.bitwise_or.reduce(self._effects(memory)[0], axis=0, keepdims=True)
-            self._replayed[family] = _integers(reads)[0]
+            instructions, reads, _ = self._accesses(family)
+            self._replayed[family] = _union(
+                reads[MAY_REPLAY.take(self._flow.code.opcodes.take(instructions))]
+            )
         return self._replayed[family]
+
+    def is_live_after(self, family: int, index: int, registers: int) -> bool:
+        """Searches for a read of each register, which for a few is quicker than solving for all."""
+        while registers:
+            register, registers = lowest(registers), registers & registers - 1
+            if (family, register) not in self._searches:
+                instructions, reads, writes = self._accesses(family)
+                half, bit = divmod(register, 64)
+                events = np.flatnonzero((reads[:, half] | writes[:, half]) & np.uint64(1 << bit))
+                is_read = reads[events, half] >> np.uint64(bit) & np.uint64(1)
+                members = self._graph.family(family)
+                self._searches[family, register] = Search(
+                    members, instructions[events].tolist(), is_read.tolist()
+                )
+            if self._searches[family, register].finds_after(index):
+                return True
+        return False
 
     def live(self, family: int) -> Dataflow:
         if family not in self._liveness:
-            members = self._graph.family(family)
-            reads, writes = self._effects(members.instructions)
-            matters = (reads | writes).any(axis=1)
-            events = members.instructions[matters]
-            gains, losses = _integers(reads[matters]), _integers(writes[matters])
-            self._liveness[family] = Dataflow(self._graph, members, events, gains, losses, backward=True)
+            events, reads, writes = self._accesses(family)
+            steps = _integers(reads), _integers(writes)
+            self._liveness[family] = Dataflow(self._graph.family(family), events, *steps, backward=True)
         return self._liveness[family]
 
     def busy_before(self, family: int, index: int) -> int:
@@ -140,17 +161,33 @@ class Scalars:
     def _exported_set(self) -> set[int]:
         return set(self._exported.tolist())
 
+    def _accesses(self, family: int) -> tuple[Indices, Sets, Sets]:
+        """The instructions of a family that touch any tracked register, with what they read and write."""
+        if family not in self._accessed:
+            instructions = self._graph.family(family).instructions
+            reads, writes = self._effects(instructions)
+            touched = reads | writes
+            rows = np.flatnonzero(touched[:, 0] | touched[:, 1])
+            self._accessed[family] = (
+                instructions.take(rows),
+                reads.take(rows, axis=0),
+                writes.take(rows, axis=0),
+            )
+        return self._accessed[family]
+
     def _effects(self, instructions: Indices) -> tuple[Sets, Sets]:
         """What each instruction reads and writes, counting what code outside the object may read."""
         code, graph = self._flow.code, self._graph
         reads, writes = scalar_effects(code, instructions)
-        relative = IS_RELATIVE[code.opcodes[instructions]]
+        relative = np.flatnonzero(IS_RELATIVE.take(code.opcodes.take(instructions)))
         reads[relative], writes[relative] = _halves(SGPRS), 0
         conventions = [(graph.indirect_calls, ARGUMENTS), (graph.public_returns, CALLEE_SAVED)]
         for transfers, registers in [*conventions, (self._leaving, TRACKED)]:
             rows = find(instructions, transfers)
             reads[rows[rows >= 0]] |= _halves(registers)
-        return reads & _halves(TRACKED), writes & _halves(TRACKED)
+        for sets in (reads, writes):
+            sets[:, 1] &= np.uint64(TRACKED >> 64)
+        return reads, writes
 
     @cached_property
     def _leaving(self) -> Indices:
@@ -181,5 +218,5 @@ class Scalars:
                 gains[index] = gains.get(index, 0) | ALL_BUSY & ~losses.get(index, 0)
             events = sorted(gains.keys() | losses.keys())
             steps = [[changes.get(event, 0) for event in events] for changes in (gains, losses)]
-            self._business[family] = Dataflow(self._graph, members, indices(events), *steps, backward=False)
+            self._business[family] = Dataflow(members, indices(events), *steps, backward=False)
         return self._business[family]

@@ -42,6 +42,7 @@ class Sequence(NamedTuple):
     transfer: int | None = None  # the s_set_pc_i64 or s_swap_pc_i64 that goes to the address
     is_read_from: bool = False  # a load or a prefetch goes through the pair, so it is no jump target
     is_variable: bool = False  # something unknown is then added to it, or may be
+    prefetches: tuple[int, ...] = ()  # the s_prefetch_inst that use it as a base
 
 
 @lru_cache(maxsize=1 << 14)
@@ -107,16 +108,22 @@ def follow(code: Code, start: int, counter: int, first: int, labels: Container[i
     known = _Registers()
     known.write(pair, counter)
     found = Sequence(start, pair, counter, ())
-    for index in range(first, min(first + LONGEST, len(code))):
-        if index in labels:
+    for index in range(first, len(code)):
+        if index in labels or index >= max(first, *found.prefetches[-1:], 0) + LONGEST:
             break
         instruction, effect = _decoded(code.words_of(index))
         transfer = TRANSFERS[instruction.opcode.id]
-        if transfer in (Transfer.SET_PC, Transfer.SWAP_PC) and instruction.operands[-1] == pair:
+        goes_there = transfer in (Transfer.SET_PC, Transfer.SWAP_PC) and instruction.operands[-1] == pair
+        if goes_there and not found.prefetches:
             return found._replace(transfer=index)
         if transfer not in (Transfer.NONE, Transfer.GET_PC, Transfer.PREFETCH):
             break
         reads, writes = effect.scalar_reads & pair.mask, effect.scalar_writes & pair.mask
+        if instruction.name == "s_prefetch_inst" and instruction["sbase"] == pair:
+            found = found._replace(is_read_from=True, prefetches=(*found.prefetches, index))
+            continue
+        if found.prefetches and (reads or writes):
+            return found
         if reads and instruction.opcode.unit in (Unit.SMEM, Unit.VMEM):
             return found._replace(is_read_from=True)
         if instruction.name == "s_sext_i32_i16" and instruction.operands == (pair.part(1, 1),) * 2:
@@ -129,4 +136,4 @@ def follow(code: Code, start: int, counter: int, first: int, labels: Container[i
             is_copy = instruction.name.startswith(("s_mov", "v_mov"))
             return found._replace(is_variable=bool(reads) and not (is_copy and found.steps))
     # A bare program counter is of no use, so its arithmetic lies beyond what was followed.
-    return found._replace(is_variable=not found.steps)
+    return found._replace(is_variable=not found.steps and not found.prefetches)

@@ -12,7 +12,7 @@ from hotswap.rewriter.program import Program
 from hotswap.rewriter.rule import Patch, Refusal, Rule
 from hotswap.rewriter.scalars import SGPRS
 from hotswap.rewriter.text import S_NOP
-from hotswap.rewriter.transfers import TRANSFERS, Transfer
+from hotswap.rewriter.transfers import TRANSFERS
 from hotswap.rewriter.waits import COMPUTES, with_expert_waits, with_replay_waits
 
 Answer = TypeVar("Answer", bound=Hashable)
@@ -199,7 +199,7 @@ class _Attempt:
                 return None
             replacement = list(replacement)
             for instruction in (self.instruction, *replacement):
-                if TRANSFERS[instruction.opcode.id] != Transfer.NONE:
+                if TRANSFERS[instruction.opcode.id]:
                     raise Refusal(f"a patch can neither replace nor generate {instruction.name}")
             return replacement
         except Refusal:

@@ -1,6 +1,6 @@
 """A draft read back as instructions, with the original's control flow, for the passes that see the edits."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,20 +12,36 @@ from hotswap.rewriter.modes import MAY_SET_STATE, MODE_ZERO, bank_writes, latest
 from hotswap.rewriter.program import Program
 from hotswap.rewriter.transfers import Transfer
 
-UNBANKED = 4
+_SPANS = np.array([0, 1, 3, 7, 15], np.uint64)
 
 
 class Operands(NamedTuple):
-    """Physical VGPRs: a row for each instruction and a column for each operand."""
+    """Physical VGPRs: a row for each operand and a column for each instruction. Width 0 is no operand."""
 
     first: NDArray[np.int16]
-    width: NDArray[np.int16]
+    width: NDArray[np.uint8]
     in_any_bank: Flags  # the mode is in doubt, so only the low 8 bits of `first` are known
-    role: NDArray[np.int16]
-    access: NDArray[np.int16]
+    role: NDArray[np.uint8]
+    access: NDArray[np.uint8]
 
-    def rows(self, which: Indices) -> "Operands":
-        return Operands._make(np.take(field, which, axis=0) for field in self)
+    def blocks(self) -> NDArray[np.uint64]:
+        """A bit for each block of 16 registers that an operand may touch."""
+        first, last = self.first >> 4, self.first + self.width - 1 >> 4
+        bits = _SPANS.take(last - first + 1) << first.astype(np.uint8)
+        return np.where(self.in_any_bank, ~np.uint64(0), bits) if self.in_any_bank.any() else bits
+
+    def overlap(self, ones: Indices, others: Indices) -> Flags:
+        """For pairs of instructions, whether each operand of the one may overlap each of the other."""
+        width, other_width = (
+            self.width[:, None, ones].astype(np.int16),
+            self.width[:, others].astype(np.int16),
+        )
+        distance = self.first[:, others] - self.first[:, None, ones]
+        overlaps = (distance < width) & (-distance < other_width)
+        if self.in_any_bank.any():
+            is_doubtful = self.in_any_bank[:, None, ones] | self.in_any_bank[:, others]
+            overlaps |= is_doubtful & ((distance & 255 < width) | (-distance & 255 < other_width))
+        return np.logical_and(overlaps, (width > 0) & (other_width > 0))
 
 
 class Stream:
@@ -53,14 +69,14 @@ class Stream:
         return np.flatnonzero(opcodes.take(self.code.opcodes) & self.reachable)
 
     def operands(self, instructions: Indices) -> Operands:
-        first, count, role, access = (
-            part.astype(np.int16) for part in vector_operands(self.code, instructions)
-        )
-        possibilities = self._modes(instructions)[:, None]
-        is_banked = role != UNBANKED
-        ones = (possibilities >> 2 * role & 3).astype(np.int16) * is_banked
-        zeros = possibilities >> 8 + 2 * role & 3
-        return Operands(first + 256 * ones, count, ones & zeros != 0, role, access)
+        found = vector_operands(self.code, instructions)
+        used = np.bitwise_or.reduce(found.count.view(np.uint64), axis=None).item().bit_length() + 7 >> 3
+        rows: list[NDArray[Any]] = [np.ascontiguousarray(part[:, : max(used, 1)].T) for part in found]
+        first, width, role, access = rows
+        possibilities = self._modes(instructions).astype(np.uint16)
+        # An unbanked operand's role shifts both halves of the possibilities out of sight.
+        ones, zeros = (half >> 2 * role & 3 for half in (possibilities & 0xFF, possibilities >> 8))
+        return Operands(first + (ones << 8).astype(np.int16), width, ones & zeros != 0, role, access)
 
     def _modes(self, instructions: Indices) -> Indices:
         if (self._writes[1] == MODE_ZERO).all():

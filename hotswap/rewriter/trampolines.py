@@ -50,12 +50,12 @@ class Trampoline(NamedTuple):
 class Pool:
     """Plans and builds the trampolines for `sites`, with bodies from the address `start` on."""
 
-    def __init__(self, program: Program, draft: Draft, sites: Indices, start: int) -> None:
-        self._program, self._draft, self._sites, self._start = program, draft, sites, start
+    def __init__(self, program: Program, draft: Draft, sites: Indices, start: int, is_inline: Flags) -> None:
+        self._program, self._draft, self._sites, self.start = program, draft, sites, start
         is_jump = ~program.flow.falls[sites] & (program.flow.kinds[sites] != Transfer.CALL)
         is_fixed = (program.flow.kinds[sites] != Transfer.NONE) & ~is_jump
         self._refuse([Window(index, index + 1) for index in sites[is_fixed].tolist()], FIXED)
-        self._windows = Windows(program, draft, sites)
+        self._windows = Windows(program, draft, sites, is_inline)
         self._is_wide = 4 * (start + POOL_BOUND * len(draft.words)) >= 1 << 31
         self._jump_words = 5 if self._is_wide else 4
         self.trampolines: list[Trampoline] = []
@@ -75,16 +75,16 @@ class Pool:
         self._place_far([window for window in far if self._windows.size(window) >= self._jump_words])
 
     def __len__(self) -> int:
-        return self._cursor - self._start
+        return self._cursor - self.start
 
     def build(self, text: Words) -> Words:
         """Write the jumps into `text`, and return the pool."""
         positions, sizes, drafted, lengths = self._windows.measure(self._placed)
         pool = np.full(len(self), S_CODE_END, np.uint32)
-        bodies = indices([trampoline.body for trampoline in self.trampolines]) - self._start
+        bodies = indices([trampoline.body for trampoline in self.trampolines]) - self.start
         pool[ranges(bodies, lengths)] = self._draft.words[ranges(drafted, lengths)]
         text[ranges(positions, sizes)] = S_NOP
-        for words, pieces, origin in ((text, self._text_jumps, 0), (pool, self._pool_jumps, self._start)):
+        for words, pieces, origin in ((text, self._text_jumps, 0), (pool, self._pool_jumps, self.start)):
             places = ranges(
                 indices([at - origin for at, _ in pieces]), indices([len(jump) for _, jump in pieces])
             )
@@ -119,7 +119,7 @@ class Pool:
             ]
 
     def _are_in_reach(self, addresses: Indices, resumes: Indices, lengths: Indices) -> Flags:
-        bounds = self._start + offsets(lengths + 1)
+        bounds = self.start + offsets(lengths + 1)
         there, back = bounds[:-1] - addresses - 1, resumes - bounds[1:]
         in_reach: Flags = (there < jumps.SHORT_REACH.stop) & (back >= jumps.SHORT_REACH.start)
         return in_reach

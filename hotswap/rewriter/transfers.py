@@ -1,13 +1,13 @@
 """How each opcode bears on the program counter."""
 
-from enum import IntEnum
-
 import numpy as np
 
 from hotswap.isa import OPCODE_NAMES, opcode_mask
 
 
-class Transfer(IntEnum):
+class Transfer:
+    """Plain integers: NumPy widens a whole array of bytes to compare it with a member of an enum."""
+
     NONE = 0
     BRANCH = 1  # conditional
     JUMP = 2

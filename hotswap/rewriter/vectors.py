@@ -155,4 +155,4 @@ class Vectors:
         return self._solve(gains, [use.kills for use in uses.values()])
 
     def _solve(self, gains: list[int], losses: list[int]) -> Dataflow:
-        return Dataflow(self._graph, self._family, self._family.instructions, gains, losses, backward=True)
+        return Dataflow(self._family, self._family.instructions, gains, losses, backward=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hotswap.rewriter.arrays import Indices, find, indices
+from hotswap.rewriter.arrays import Flags, Indices, find, indices
 from hotswap.rewriter.draft import Draft
 from hotswap.rewriter.patching import IS_CLAUSE, clause_members
 from hotswap.rewriter.program import Program
@@ -31,10 +31,11 @@ class Window:
 
 
 class Windows:
-    def __init__(self, program: Program, draft: Draft, sites: Indices) -> None:
+    def __init__(self, program: Program, draft: Draft, sites: Indices, is_inline: Flags) -> None:
         self._program, self._draft = program, draft
         flow = program.flow
         movable = flow.reachable & (flow.kinds == Transfer.NONE) & (program.code.opcodes != 0)
+        movable &= np.repeat(~is_inline, program.functions.ends - program.functions.firsts)
         # A jump in the middle of an address computation would hide its result from later analysis.
         for found in flow.sequences:
             movable[found.start : found.transfer or max(found.steps, default=0) + 1] = False

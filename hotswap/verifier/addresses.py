@@ -29,6 +29,7 @@ class Computed(NamedTuple):
     use: Use
     user: int  # the instruction at which that was decided
     written: int  # by the steps, SCC included
+    prefetches: tuple[int, ...] = ()  # the s_prefetch_inst that use it as their base
 
 
 class Jump(NamedTuple):
@@ -107,10 +108,15 @@ class Addresses:
         wave.write_scalar(pair, image.end_of(start))
         known = pair.mask
         found = Computed(pair, image.end_of(start), (), Use.KEPT, first, 0)
-        for index in range(first, min(first + HORIZON, len(image))):
+        for index in range(first, len(image)):
             instruction, effect = decoded(image.words(index))
             kind, found = image.kinds[index], found._replace(user=index)
-            if index in landings:
+            if index in landings or index >= max(first, *found.prefetches[-1:], 0) + HORIZON:
+                break
+            if instruction.name == "s_prefetch_inst" and instruction["sbase"] == pair:
+                found = found._replace(use=Use.READ, prefetches=(*found.prefetches, index))
+                continue
+            if found.prefetches and (effect.scalar_reads | effect.scalar_writes) & pair.mask:
                 break
             if kind in (Kind.SET_PC, Kind.SWAP_PC) and instruction.operands[-1] == pair:
                 return found._replace(use=Use.TRANSFER)

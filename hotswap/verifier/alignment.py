@@ -46,6 +46,12 @@ class Change(NamedTuple):
     is_kept: bool
 
 
+class Prefetch(NamedTuple):
+    instruction: int  # in the original
+    old_target: int
+    new_target: int
+
+
 class Alignment:
     def __init__(self, old: Control, new: Control, progress: Progress | None) -> None:
         self.old, self.new = old, new
@@ -54,6 +60,7 @@ class Alignment:
         self.sites = Sites(old)
         self.changes: dict[int, Change] = {}
         self.runs: list[Run] = []
+        self.prefetches: list[Prefetch] = []
         self.failures: list[Failure] = []
         self.unchecked: list[Failure] = []
         self._seen: set[tuple[int, int]] = set()
@@ -282,13 +289,10 @@ class Alignment:
             raise Mismatch(f"the new code has {self._describe(new)} in its place")
         if kind == Kind.BRANCH:
             self._pair_addresses(before.short_target(old), after.short_target(new), old)
-        elif kind == Kind.GET_PC and before.addresses[old] != after.addresses[new]:
-            self._moved_address(old, new)
-        elif kind == Kind.PREFETCH and (before.words(old), before.addresses[old]) != (
-            after.words(new),
-            after.addresses[new],
-        ):
-            raise Mismatch("it no longer prefetches the same address")
+        elif kind == Kind.GET_PC:
+            self._compare_addresses(old, new)
+        elif kind == Kind.PREFETCH:
+            self._note_prefetch(old, new, before.end_of(old), after.end_of(new))
         elif (address := self.old.resolved.get(old)) is not None:
             self._pair_addresses(address, self.new.resolved.get(new, address), old)
         if kind == Kind.SWAP_PC:
@@ -296,17 +300,43 @@ class Alignment:
             return None
         return new + 1 if old + 1 in self.old.edges[old] and kind not in (Kind.SET_PC, Kind.ADD_PC) else None
 
-    def _moved_address(self, old: int, new: int) -> None:
+    def _note_prefetch(self, old: int, new: int, old_base: int, new_base: int) -> None:
+        before, after = self._old.instruction(old), self._new.instruction(new)
+        if before.replace(offset=0) != after.replace(offset=0):
+            raise Mismatch(f"{before} has become {self._describe(new)}")
+        self.prefetches.append(
+            Prefetch(old, old_base + before.modifier("offset"), new_base + after.modifier("offset"))
+        )
+
+    def _compare_addresses(self, old: int, new: int) -> None:
         before, after = self.old.addresses.computed(old), self.new.addresses.computed(new)
+        is_unmoved = self._old.addresses[old] == self._new.addresses[new]
+        # A trampoline among the instructions hides the rest of them from the new reading.
+        is_cut_short = after.user in self.new.glue and after.use != Use.TRANSFER
+        if is_unmoved and (
+            is_cut_short
+            or (
+                not before.prefetches
+                and before.address == after.address
+                and before.steps == tuple(step - new + old for step in after.steps)
+            )
+        ):
+            return
+        if len(before.prefetches) != len(after.prefetches):
+            raise Mismatch("the address that it computes is no longer prefetched from as often")
+        for pair in zip(before.prefetches, after.prefetches, strict=True):
+            self._note_prefetch(*pair, before.address, after.address)
+        if before.prefetches and before.address != after.address:
+            self.sites.spare(before.prefetches[-1] + 1, (), before.pair.mask, 0)
         if (before.use == Use.TRANSFER) != (after.use == Use.TRANSFER):
             raise Mismatch("the address that it computes is no longer used in the same way")
-        if before.use != Use.TRANSFER and before.address != after.address:
+        if before.use != Use.TRANSFER and not before.prefetches and before.address != after.address:
             raise Mismatch(f"it led to the address {before.address:#x}, and now leads to {after.address:#x}")
         if (before.written | after.written) >> SCC_BIT & 1:
-            self.sites.spare(max(old, *before.steps) + 1, (), 1 << SCC_BIT, 0)
-        self._old_steps.update(before.steps)
-        self._new_steps.update(after.steps)
-        for step in before.steps:
+            self.sites.spare(max((old, *before.steps)) + 1, (), 1 << SCC_BIT, 0)
+        self._old_steps.update(before.steps, before.prefetches)
+        self._new_steps.update(after.steps, after.prefetches)
+        for step in (*before.steps, *before.prefetches):
             self._stops[step] = 1
 
 

@@ -11,6 +11,7 @@ from hotswap.verifier.declarations import undeclared_registers
 from hotswap.verifier.hazards import missed_hazards
 from hotswap.verifier.image import Kind
 from hotswap.verifier.legality import illegal_instructions
+from hotswap.verifier.prefetches import misdirected_prefetches
 from hotswap.verifier.structure import structural_faults
 from hotswap.verifier.verdict import Failure, Verification, failure_at
 
@@ -37,6 +38,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     alignment = Alignment.of(before, after, progress)
     old, new = alignment.old, alignment.new
     failures += alignment.failures
+    failures += misdirected_prefetches(alignment)
     failures += _overlaps(new)
     failures += _changed_tables(old, after)
     failures += undeclared_registers(old, after, alignment.sites)
@@ -67,7 +69,7 @@ def _changed_tables(old: Control, new: CodeObject) -> Iterator[Failure]:
             if (
                 found.use == Use.READ
                 and image.is_code(found.address)
-                and "prefetch" not in image.name(found.user)
+                and "prefetch" not in image.name((*found.prefetches, found.user)[0])
             ):
                 first = old.visited.find(0, image.containing(found.address))
                 last = first

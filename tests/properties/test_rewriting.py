@@ -16,8 +16,8 @@ import hotswap.emulator
 import support
 from hotswap.patches import RULES
 
-PLACEMENTS = ("trampoline",)
-ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}}
+PLACEMENTS = ("trampoline", "auto")
+ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}, "auto": {"in-place", "inline"}}
 NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep"}
 DEFAULT_SEEDS = range(48)
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS

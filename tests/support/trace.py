@@ -14,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 import hotswap
 import support
 
-PLACEMENTS = ("trampoline",)
+PLACEMENTS = ("trampoline", "auto")
 MOST_DECISIONS = 4  # on one path, which takes a loop round more than once
 MOST_WORDS = 2000
 S_ENDPGM = 0xBFB00000

@@ -1,0 +1,38 @@
+"""Checks that each prefetch still fetches the code, or the data, that it did."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from hotswap.verifier.alignment import Alignment, Prefetch, Run
+from hotswap.verifier.verdict import Failure, failure_at
+
+
+def misdirected_prefetches(alignment: Alignment) -> Iterator[Failure]:
+    runs = sorted(alignment.runs) if alignment.prefetches else []
+    for prefetch in alignment.prefetches:
+        if not _is_on_target(alignment, runs, prefetch):
+            reason = (
+                f"it fetched {prefetch.old_target:#x}, but {prefetch.new_target:#x} is not where that is now"
+            )
+            yield failure_at(alignment.old.image, prefetch.instruction, reason)
+
+
+def _is_on_target(alignment: Alignment, runs: list[Run], prefetch: Prefetch) -> bool:
+    old, new, (index, before, after) = alignment.old.image, alignment.new.image, prefetch
+    if "_data" in old.name(index):
+        return before == after
+    target = old.containing(before)
+    run = runs[bisect_right(runs, target, key=lambda run: run.old) - 1]
+    if not old.is_code(before & ~3) or not run.old <= target < run.old + run.length:
+        # It fetched nothing that runs, so it need only stay within the image.
+        return before == after or 0 <= after <= new.object.loads[-1].end
+    counterpart = run.new + target - run.old
+    members = [counterpart, *(alignment.changes[target].new if target in alignment.changes else ())]
+    if any(new.addresses[member] <= after < new.end_of(member) for member in members):
+        return True
+    # What a trampoline moved out is still reached from its old place, as is another function.
+    has_left = new.function_row(counterpart) != new.function_row(new.containing(before))
+    is_past_end = new.addresses[counterpart] >= old.object.code_sections[-1].end
+    return before == after and (
+        has_left or is_past_end or old.function_row(target) != old.function_row(index)
+    )
