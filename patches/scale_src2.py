@@ -11,6 +11,7 @@ V0 = 0x100
     summary="Points the unused source of a scale prefix at v0, which removes a false dependency",
     exact=True,
     evidence="Both of AMD's rewriters",
+    sieve=lambda _, second: second >> 18 & 0x1FF != V0,
 )
 def name_v0(site: Site) -> list[Instruction] | None:
     if site.instruction.modifier("scale_src2") == V0:

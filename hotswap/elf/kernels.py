@@ -58,7 +58,7 @@ class Kernels:
         self._metadata = metadata
         rows = symbols.select(STT_OBJECT, [section for section in sections if section.allocated])
         named = zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), strict=True)
-        found = sorted({(address, name) for address, name in named if name.endswith(SUFFIX)})
+        found = sorted(pair for pair in dict.fromkeys(named) if pair[1].endswith(SUFFIX))
         self._symbols = [name for _, name in found]
         self.descriptors: Integers = np.array([address for address, _ in found], np.int64)
 

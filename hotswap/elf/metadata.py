@@ -220,9 +220,18 @@ def _note_alignment(section: Section) -> int:
 
 
 def _unpacker(document: memoryview) -> msgpack.Unpacker:
-    reader = msgpack.Unpacker(raw=True, max_buffer_size=max(len(document), 1024))
-    reader.feed(document)
-    return reader
+    """It reads a piece at a time, which spares a copy of a large document."""
+    limit = max(len(document), 1024)
+    return msgpack.Unpacker(_Pieces(document), raw=True, read_size=min(limit, 1 << 16), max_buffer_size=limit)
+
+
+class _Pieces:
+    def __init__(self, document: memoryview) -> None:
+        self._rest = document
+
+    def read(self, size: int) -> bytes:
+        piece, self._rest = self._rest[:size], self._rest[size:]
+        return bytes(piece)
 
 
 def _encode_count(value: int, width: int) -> bytes:

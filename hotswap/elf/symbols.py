@@ -103,7 +103,9 @@ class Symbols:
 
     def select(self, kind: int, sections: Sequence[Section]) -> Integers:
         """The rows of one symbol type within these sections."""
-        return np.flatnonzero((self.types == kind) & np.isin(self.sections, [s.number for s in sections]))
+        is_wanted = np.zeros(SHN_LORESERVE, np.bool_)
+        is_wanted[[section.number for section in sections]] = True
+        return np.flatnonzero((self.types == kind) & is_wanted[self.sections])
 
 
 class Functions:
@@ -120,7 +122,11 @@ class Functions:
         # The first candidate names the function: an exported symbol, a local one, then a kernel.
         rows = rows[np.argsort(~symbols.exported[rows], kind="stable")]
         candidates = np.concatenate([symbols.addresses[rows], entries])
-        addresses, self._first, owners = np.unique(candidates, return_index=True, return_inverse=True)
+        # As np.unique would, but that imports all of numpy.ma.
+        order = np.argsort(candidates, kind="stable")
+        self._first = order[np.diff(candidates[order], prepend=-1) != 0]
+        addresses = candidates[self._first]
+        owners = addresses.searchsorted(candidates)
         self._symbols, self._rows, self._kernel_name = symbols, rows, kernel_name
         self.addresses: Integers = addresses
         self.sizes: Integers = np.zeros(len(addresses), np.int64)

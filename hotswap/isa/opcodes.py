@@ -127,10 +127,17 @@ def opcode(name: str) -> Opcode:
 
 
 @cache
+def _all_names() -> str:
+    return "\n".join(["", *_ids_by_name(), ""])
+
+
+@cache
 def opcode_mask(pattern: str) -> NDArray[np.bool_]:
     """By id, whether the regular expression matches the whole of an opcode's name or base."""
     ids = _ids_by_name()
     mask = np.zeros(len(_ROWS), np.bool_)
-    mask[[id for name in filter(re.compile(pattern).fullmatch, ids) for id in ids[name]]] = True
+    # One search through all the names is many times quicker than one for each.
+    names = (found[1] for found in re.finditer(f"\n({pattern})(?=\n)", _all_names()))
+    mask[[id for name in names for id in ids.get(name, ())]] = True
     mask.flags.writeable = False
     return mask

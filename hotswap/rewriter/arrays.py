@@ -9,6 +9,8 @@ Indices = NDArray[Any]  # of any integer type, and of 64 bits wherever there is 
 Flags = NDArray[np.bool_]
 Words = NDArray[np.uint32]
 
+PIECE = 1 << 15
+
 
 # Freeing one large block makes glibc keep such blocks for reuse, where it would otherwise map and fault in
 # fresh pages for every temporary array. Nothing is written to it, so it costs nothing.
@@ -32,6 +34,14 @@ def ranges(starts: Indices, lengths: Indices) -> Indices:
     return indices(np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]))
 
 
+def looked_up(table: NDArray[Any], keys: NDArray[Any]) -> NDArray[Any]:
+    """`table[keys]`. NumPy first widens the keys to 64 bits, which in pieces stays within the cache."""
+    result = np.empty(len(keys), table.dtype)
+    for first in range(0, len(keys), PIECE):
+        table.take(keys[first : first + PIECE], out=result[first : first + PIECE], mode="wrap")
+    return result
+
+
 def covered(starts: Indices, ends: Indices, size: int) -> Flags:
     """A mask of the sorted, disjoint intervals."""
     bounds = np.empty(2 * len(starts) + 2, np.int64)
@@ -47,7 +57,8 @@ def flagged(positions: Indices, size: int) -> Flags:
 
 def distinct(*arrays: Indices) -> Indices:
     """The sorted union. Quicker than `np.unique` on the nearly sorted arrays met here."""
-    values = np.sort(np.concatenate(arrays), kind="stable")
+    values = np.concatenate(arrays)
+    values.sort(kind="stable")
     is_first = np.ones(len(values), np.bool_)
     is_first[1:] = values[1:] != values[:-1]
     return values[is_first]
@@ -55,7 +66,7 @@ def distinct(*arrays: Indices) -> Indices:
 
 def find(haystack: Indices, needles: Indices) -> Indices:
     """The position of each needle in a sorted array, or -1."""
-    if not len(haystack):
+    if not len(haystack) or not len(needles):
         return np.full(len(needles), -1)
-    nearest = np.minimum(np.searchsorted(haystack, needles), len(haystack) - 1)
+    nearest = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
     return np.where(haystack[nearest] == needles, nearest, -1)

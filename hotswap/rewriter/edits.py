@@ -78,8 +78,7 @@ class Edits:
         return counts
 
     def _space_matrix_instructions(self, rules: tuple[Rule, ...]) -> dict[str, Indices]:
-        # Only a plugin would generate a VOP3P word, and so perhaps a WMMA, in an object that had none.
-        generated = (word >> 24 == 0xCC for outcome in self.patched.outcomes for word in outcome.words)
+        generated = (outcome.has_matrix for outcome in self.patched.outcomes)
         if not len(self._program.flow.select(hazards.IS_MATRIX)) and not any(generated):
             return {}
         stream = Stream(self._program, self.draft)
@@ -88,7 +87,7 @@ class Edits:
 
         def insertions(rule: Rule, word: int, gaps: Indices, counts: Indices) -> Insertions:
             positions = stream.code.starts[(gaps + 1) // 2]
-            return Insertions(rule.name, word, positions, counts, stream.origin[gaps // 2])
+            return Insertions(rule.name, word, positions, counts, stream.origin(gaps // 2))
 
         groups = [
             insertions(completion.RULE, completion.WAIT, 2 * waits + 1, np.ones_like(waits)),

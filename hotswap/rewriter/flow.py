@@ -16,7 +16,17 @@ import numpy as np
 from hotswap.elf import CodeObject
 from hotswap.errors import Refused, RefusedSite
 from hotswap.isa import decode, opcode_mask, scalar_effects, scan
-from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
+from hotswap.rewriter.arrays import (
+    Flags,
+    Indices,
+    covered,
+    distinct,
+    find,
+    flagged,
+    indices,
+    looked_up,
+    ranges,
+)
 from hotswap.rewriter.functions import Functions
 from hotswap.rewriter.orphans import orphans
 from hotswap.rewriter.sequences import Sequence, constant_value, follow
@@ -26,7 +36,11 @@ from hotswap.rewriter.transfers import TRANSFERS, Transfer
 RETURN_ADDRESS = 30  # s[30:31], by the calling convention
 MOST_SCANS = 64  # each one follows branches over data that put the previous scan out of step
 # All that most searches look for. They are a small part of any code, so they are picked out once.
-NOTABLE = (TRANSFERS > 0) | opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb|setreg.*)|v_s?wmma.*")
+NOTABLE = (TRANSFERS % Transfer.FILL > 0) | opcode_mask(
+    "UNKNOWN|s_(clause|set_vgpr_msb|setreg.*)|v_(wmma|swmmac).*"
+)
+IS_NOTABLE = 16
+CLASSES = (TRANSFERS | NOTABLE * IS_NOTABLE).astype(np.uint8)
 ADDS_TO_A_PAIR = opcode_mask(r"s_(add|sub|lshl\d_add)_.*")
 
 
@@ -67,13 +81,13 @@ class Flow:
     def select(self, opcodes: Flags) -> Indices:
         """The reachable instructions with these opcodes."""
         if (opcodes & ~NOTABLE).any():
-            found = np.flatnonzero(opcodes.take(self.code.opcodes))
+            found = np.flatnonzero(looked_up(opcodes, self.code.opcodes))
         else:
             found = self._notable.compress(opcodes.take(self._notable_opcodes))
         return found[self.reachable[found]]
 
     def of_kind(self, *kinds: int) -> Indices:
-        """Reachable or not."""
+        """Reachable or not. Padding is not listed."""
         return self._special.compress(flagged(indices(kinds), Transfer.FILL + 1).take(self._special_kinds))
 
     def refusal(self, index: int, reason: str, rule: str = "control-flow") -> RefusedSite:
@@ -93,12 +107,11 @@ class Flow:
     def _find_transfers(self) -> None:
         """Give every transfer its target address, if it has one, whether or not it can run."""
         code = self.code
-        self._notable = np.flatnonzero(NOTABLE.take(code.opcodes))
+        classes = looked_up(CLASSES, code.opcodes)
+        self._notable, self.kinds = np.flatnonzero(classes >= IS_NOTABLE), classes & IS_NOTABLE - 1
         self._notable_opcodes = code.opcodes.take(self._notable).astype(np.intp)
         kinds = TRANSFERS.take(self._notable_opcodes)
         self._special, self._special_kinds = self._notable.compress(kinds), kinds.compress(kinds)
-        self.kinds = np.zeros(len(code), np.uint8)
-        self.kinds[self._special] = self._special_kinds
 
         short = self.of_kind(Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
         goals = self.address(short) + 4 + 4 * code.words[code.starts[short]].astype(np.int16).astype(np.int64)
@@ -121,9 +134,13 @@ class Flow:
         # A trap that ends a function is an abort: the next function is not its continuation.
         traps = self.of_kind(Transfer.TRAP)
         aborts = traps[find(self.functions.firsts, traps + 1) >= 0]
-        stops = self.of_kind(Transfer.JUMP, Transfer.SET_PC, Transfer.ADD_PC, Transfer.END, Transfer.FILL)
-        self._stops = distinct(stops, aborts, self._gateway_calls)
-        self.falls = ~flagged(self._stops, len(code))
+        stops = self.of_kind(Transfer.JUMP, Transfer.SET_PC, Transfer.ADD_PC, Transfer.END)
+        self._is_fill: Flags = self.kinds == Transfer.FILL
+        # Of a stretch of padding, only the two ends can stop anything.
+        edges = np.flatnonzero(np.diff(self._is_fill, prepend=False, append=False))
+        self._stops = distinct(stops, aborts, self._gateway_calls, edges[::2], edges[1::2] - 1)
+        self.falls = ~self._is_fill
+        self.falls[self._stops] = False
 
     def _follow_sequences(self, short: Indices, goals: Indices) -> None:
         code, starts = self.code, self.of_kind(Transfer.GET_PC)
@@ -209,9 +226,7 @@ class Flow:
             low, high = np.searchsorted(sources, frontier), np.searchsorted(sources, earliest[runs])
             earliest[runs] = frontier
             frontier = np.sort(targets[ranges(low, high - low)])
-        reachable = covered(earliest, ends, len(self.code))
-        reachable[ends[self.kinds[self._stops] == Transfer.FILL] - 1] = False
-        return reachable
+        return covered(earliest, ends, len(self.code)) & ~self._is_fill
 
     def _sort_transfers(self) -> None:
         """Keep the transfers that can run, as known edges and as those whose target is unknown."""
@@ -226,7 +241,7 @@ class Flow:
 
     def _opaque_functions(self) -> Indices:
         code, functions, unknown = self.code, self.functions, self.unknown_transfers
-        jumps = unknown[np.isin(self.kinds[unknown], (Transfer.SET_PC, Transfer.ADD_PC))]
+        jumps = unknown[(self.kinds[unknown] == Transfer.SET_PC) | (self.kinds[unknown] == Transfer.ADD_PC)]
         computed = jumps[~self.is_return(jumps)]
         # Arithmetic on a code address, or a way into the middle of a sequence, spoils what was worked out.
         has_unknown = flagged(functions.of(unknown), len(functions))
@@ -252,7 +267,7 @@ class Flow:
         links = code.words[code.starts[calls]] >> 16 & 0x7F
         pairs = code.words[code.starts[jumps]] & 0xFF
         in_kernel = self.functions.is_kernel[self.functions.of(jumps)]
-        returns: Flags = np.isin(pairs, links) | ((pairs == RETURN_ADDRESS) & ~in_kernel)
+        returns: Flags = flagged(indices(links), 256)[pairs] | ((pairs == RETURN_ADDRESS) & ~in_kernel)
         returns &= self.kinds[jumps] == Transfer.SET_PC
         # The last write of the pair on the way to the jump must not be an addition.
         pair_masks = scalar_effects(code, jumps)[0]

@@ -13,7 +13,7 @@ import numpy as np
 
 from hotswap.isa import UNITS, WRITE, Unit, opcode_mask
 from hotswap.isa.hazards import matrix_slots
-from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, offsets, ranges
+from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, looked_up, offsets, ranges
 from hotswap.rewriter.rule import Rule
 from hotswap.rewriter.stream import Stream
 
@@ -83,8 +83,7 @@ def _walk(stream: Stream, producers: Indices, reach: Indices) -> tuple[Indices, 
     which the path has run straight. The second have the producer's number and the slots between.
     """
     opcodes = stream.code.opcodes
-    is_vector = IS_VECTOR.take(opcodes)
-    vectors = np.flatnonzero(is_vector)
+    vectors = np.flatnonzero(looked_up(IS_VECTOR, opcodes))
     turns = np.flatnonzero(~stream.falls | (stream.target >= 0) | stream.leaves)
     counted = offsets(IS_SLOT.take(opcodes.take(vectors)))  # the slots before each vector instruction
     pairs, departures = [], []

@@ -7,7 +7,7 @@ at every site, and a branch for each answer.
 
 from collections.abc import Hashable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hotswap.rewriter.text import S_NOP
 LONGEST_INSTRUCTION = 5  # words
 MEMO_LIMIT = 200_000
 IS_CLAUSE = opcode_mask("s_clause")
+NO_MATCH = Outcome()
 BROKEN_CLAUSE = Outcome(("clause",), (S_NOP,))
 
 
@@ -56,17 +57,16 @@ class Patcher:
         keys[:, -2], keys[:, -1] = program.modes.before(sites), program.modes.may_be_expert(sites)
 
         roots: list[bytes] = keys.view(f"V{keys.strides[0] or 28}").ravel().tolist()
-        kind_of: dict[int, int] = {}
-        outcomes: list[Outcome] = []
-        kinds = []
-        for row, (index, root) in enumerate(zip(sites.tolist(), roots, strict=True)):
-            outcome = self._recall(program, index, root) or self._work_out(program, index, root, keys[row])
-            if id(outcome) not in kind_of:
-                kind_of[id(outcome)] = len(outcomes)
-                outcomes.append(outcome)
-            kinds.append(kind_of[id(outcome)])
-        matters = indices([outcome != Outcome() for outcome in outcomes])[indices(kinds)] > 0
-        return _without_broken_clauses(program, Patched(sites[matters], indices(kinds)[matters], outcomes))
+        steps = list(map(self._memo.get, roots))
+        for row in [row for row, step in enumerate(steps) if type(step) is not Outcome]:
+            index, root = sites.item(row), roots[row]
+            steps[row] = self._recall(program, index, root) or self._work_out(program, index, root, keys[row])
+        # Outcomes are told apart by identity, which is quicker than comparing their words.
+        by_identity = dict(zip(map(id, steps), cast(list[Outcome], steps), strict=True))
+        kind_of = {identity: kind for kind, identity in enumerate(by_identity)}
+        outcomes, kinds = list(by_identity.values()), indices(list(map(kind_of.__getitem__, map(id, steps))))
+        matters = np.array([outcome != NO_MATCH for outcome in outcomes], np.bool_)[kinds]
+        return _without_broken_clauses(program, Patched(sites[matters], kinds[matters], outcomes))
 
     def _candidates(self, program: Program) -> Indices:
         code, sites = program.code, program.flow.select(self._opcodes)

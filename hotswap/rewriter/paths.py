@@ -14,6 +14,7 @@ MOST_JUMPS = 64  # followed in a row, which also ends a search around an endless
 class Paths:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
+        self._entries = set(flow.entries.tolist())
 
     @cached_property
     def is_pure_jump(self) -> Flags:
@@ -31,13 +32,16 @@ class Paths:
         """For each label with a single way in, the transfer that leads there."""
         flow = self._flow
         others = np.concatenate([flow.entries, flow.taken, flow.opaque_instructions])
-        ways_in = np.bincount(np.concatenate([flow.targets, others]), minlength=len(flow.code))[flow.targets]
+        arrivals = np.sort(np.concatenate([flow.targets, others]))
+        ways_in = np.searchsorted(arrivals, flow.targets, "right") - np.searchsorted(arrivals, flow.targets)
         ways_in += flow.reachable[flow.targets - 1] & flow.falls[flow.targets - 1]
         single = indices(np.flatnonzero(ways_in == 1))
         return dict(zip(flow.targets[single].tolist(), flow.sources[single].tolist(), strict=True))
 
     def preceding(self, index: int, count: int) -> tuple[tuple[int, ...], ...]:
         """The words of up to `count` instructions that always run just before this one, nearest first."""
+        if index in self._entries:
+            return ()
         is_label, found = self._flow.is_label, []
         for _ in range(count + MOST_JUMPS):
             index = self._only_source.get(index, -1) if is_label[index] else index - 1

@@ -32,6 +32,7 @@ WAITS = {
 }
 ALL_BUSY = TRACKED << LOADING | TRACKED << SMEM_REPLAY | TRACKED << VMEM_REPLAY
 ANSWERS_LATE = (UNITS == Unit.SMEM) | opcode_mask("s_sendmsg_rtn.*|s_get_barrier_state")
+MAY_TOUCH = (UNITS != Unit.DS) & ~opcode_mask("v_wmma_[fi].*|[sv]_nop|s_set_vgpr_msb|s_wait_.*|s_delay_alu")
 IS_RELATIVE = opcode_mask("s_movrel.*")
 MAY_REPLAY = ((UNITS == Unit.SMEM) | (UNITS == Unit.VMEM)) & ~opcode_mask("tensor_.*")
 
@@ -165,6 +166,7 @@ class Scalars:
         """The instructions of a family that touch any tracked register, with what they read and write."""
         if family not in self._accessed:
             instructions = self._graph.family(family).instructions
+            instructions = instructions.compress(MAY_TOUCH.take(self._flow.code.opcodes.take(instructions)))
             reads, writes = self._effects(instructions)
             touched = reads | writes
             rows = np.flatnonzero(touched[:, 0] | touched[:, 1])

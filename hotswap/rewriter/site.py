@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hotswap.errors import printable
-from hotswap.isa import SCC_BIT, Instruction, Sgpr, Vgpr, decode, effects, encode, opcode_mask
+from hotswap.isa import SCC_BIT, Instruction, Sgpr, Unit, Vgpr, decode, effects, encode, opcode_mask
 from hotswap.rewriter import questions, scratch
 from hotswap.rewriter.banks import UNKNOWN_MODE, with_switches
 from hotswap.rewriter.modes import candidates
@@ -15,6 +15,7 @@ from hotswap.rewriter.text import S_NOP
 from hotswap.rewriter.transfers import TRANSFERS
 from hotswap.rewriter.waits import COMPUTES, with_expert_waits, with_replay_waits
 
+MATRIX = Unit.MATRIX
 Answer = TypeVar("Answer", bound=Hashable)
 Question = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
@@ -25,6 +26,7 @@ class Outcome(NamedTuple):
     refusal: str = ""
     sgprs: int = 0  # how many the kernel must have, to hold the scratch
     vgprs: int = 0
+    has_matrix: bool = False
     rounding: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -149,7 +151,8 @@ class _Attempt:
             return Outcome(warnings=tuple(self._warnings))
         sgprs, vgprs = (scratch.held(self._grants, kind).bit_length() for kind in (Sgpr, Vgpr))
         notes = tuple(self._rounding), tuple(self._warnings)
-        return Outcome(tuple(self._matched), words, "", sgprs, vgprs, *notes)
+        has_matrix = any(instruction.opcode.unit is MATRIX for instruction in self._emitted)
+        return Outcome(tuple(self._matched), words, "", sgprs, vgprs, has_matrix, *notes)
 
     def _is_live(self, registers: int) -> bool:
         # Liveness is known after the site, not in the middle of another rule's replacement.

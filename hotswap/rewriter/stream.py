@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.isa import scan, vector_operands
-from hotswap.rewriter.arrays import Flags, Indices, flagged
+from hotswap.rewriter.arrays import Flags, Indices, flagged, indices, looked_up, offsets
 from hotswap.rewriter.draft import Draft
 from hotswap.rewriter.modes import MAY_SET_STATE, MODE_ZERO, bank_writes, latest
 from hotswap.rewriter.program import Program
@@ -49,24 +49,38 @@ class Stream:
         flow, self._program = program.flow, program
         self.code = scan(draft.words, draft.position(flow.forced_starts))
         size = len(self.code)
-        self._first_of = np.searchsorted(self.code.starts, draft.position(flow.code.starts))
-        counts = np.diff(self._first_of, append=size)
-        last_of = self._first_of + counts - 1
-        self.origin: Indices = np.repeat(np.arange(len(counts)), counts)
-        self.reachable: Flags = np.repeat(flow.reachable, counts)
-        self.falls = ~flagged(last_of[~flow.falls], size)
-        self.is_pure_jump = flagged(last_of[program.paths.is_pure_jump], size)
-        self.target: Indices = np.full(size, -1)
-        self.target[last_of[flow.sources]] = self._first_of[flow.targets]
+        self._sites = draft.sites
+        edges = flow.code.starts[draft.sites + np.array([[0], [1]])]
+        firsts, ends = self.code.starts.searchsorted(draft.position(edges))
+        self._added = offsets(ends - firsts - 1)  # instructions, before each site
+        self._site_ends = ends
+
+        def last_of(originals: Indices) -> Indices:
+            return self._first_of(originals + 1) - 1
+
+        self.reachable: Flags = np.insert(flow.reachable, draft.sites.repeat(ends - firsts - 1), True)
+        self.falls = ~flagged(last_of(np.flatnonzero(~flow.falls)), size)
+        self.is_pure_jump = flagged(last_of(np.flatnonzero(program.paths.is_pure_jump)), size)
+        self.target: Indices = np.full(size, -1, np.int32)
+        self.target[last_of(flow.sources)] = self._first_of(flow.targets)
         # Calls, returns and computed jumps: what runs next is not followed.
         calls = flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)
         self.leaves = flagged(
-            last_of[np.concatenate([calls[flow.falls[calls]], flow.unknown_transfers])], size
+            last_of(np.concatenate([calls[flow.falls[calls]], flow.unknown_transfers])), size
         )
         self._writes = bank_writes(self.code, self.select(MAY_SET_STATE), program.modes.most_vgprs)
 
     def select(self, opcodes: Flags) -> Indices:
-        return np.flatnonzero(opcodes.take(self.code.opcodes) & self.reachable)
+        return np.flatnonzero(looked_up(opcodes, self.code.opcodes) & self.reachable)
+
+    def origin(self, instructions: Indices) -> Indices:
+        """The original instruction whose place each has taken."""
+        passed = self._site_ends.searchsorted(instructions, "right")
+        originals = instructions - self._added[passed]
+        return np.minimum(originals, np.append(self._sites, len(self.code))[passed])
+
+    def _first_of(self, originals: Indices) -> Indices:
+        return indices(originals + self._added[self._sites.searchsorted(originals)])
 
     def operands(self, instructions: Indices) -> Operands:
         found = vector_operands(self.code, instructions)
@@ -83,7 +97,6 @@ class Stream:
             return np.full(len(instructions), MODE_ZERO)
         # Every edit leaves the mode as it found it, so blocks are entered in the same modes as before.
         graph, modes = self._program.graph, self._program.modes
-        blocks = graph.block_of(self.origin[instructions])
-        return latest(
-            self._writes, self._first_of[graph.firsts[blocks]], instructions, modes.entering_blocks[blocks]
-        )
+        firsts = self._first_of(graph.firsts)
+        blocks = firsts.searchsorted(instructions, "right") - 1
+        return latest(self._writes, firsts[blocks], instructions, modes.entering_blocks[blocks])
