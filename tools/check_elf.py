@@ -32,6 +32,8 @@ SHF_ALLOC, SHF_EXECINSTR, PF_X = 2, 4, 1
 STT_OBJECT = 1
 LOADER_RELOCATIONS = {1, 2, 3, 6, 13}
 MOVABLE = {".dynamic", ".relro_padding"}
+# These keep their place and size, but the addresses in them follow moved code.
+FOLLOWING_CODE = {".eh_frame", ".eh_frame_hdr"}
 # The bits of a descriptor that a rewrite may change: entry offset, INST_PREF_SIZE and VGPR blocks.
 EDITABLE_BITS = int.from_bytes(struct.pack("<16xq20xII12x", -1, 0xFF0, 0x3F), "little")
 
@@ -169,7 +171,7 @@ def data_problems(original: Elf, elf: Elf) -> Iterator[str]:
         is_code = before["sh_flags"] & SHF_EXECINSTR
         if (after.name, after["sh_addr"]) != (before.name, address):
             yield f"{before.name} moved"
-        elif not is_code and (after["sh_size"] != size or _differ(original, elf, address, size)):
+        elif not is_code and (after["sh_size"] != size or _changed(original, elf, before, after)):
             yield f"{before.name} changed"
         elif is_code:
             inside = {o for table in original.objects.values() for o in table if 0 <= o[1] - address < size}
@@ -177,6 +179,27 @@ def data_problems(original: Elf, elf: Elf) -> Iterator[str]:
                 yield f"data within {before.name} changed"
     if len(elf.sections) < len(original.sections):
         yield "sections are missing"
+
+
+def _changed(original: Elf, elf: Elf, before: Any, after: Any) -> bool:
+    if before["sh_type"] == "SHT_DYNSYM":
+        return _fixed_symbols(original, before) != _fixed_symbols(elf, after)
+    if before["sh_type"] == "SHT_RELA":
+        return _relocated(original, before) != _relocated(elf, after)
+    return before.name not in FOLLOWING_CODE and _differ(original, elf, before["sh_addr"], before["sh_size"])
+
+
+def _fixed_symbols(elf: Elf, table: Any) -> list[tuple[Any, ...]]:
+    """A function or a label may move within the code."""
+    code = {number for number, section in enumerate(elf.sections) if section["sh_flags"] & SHF_EXECINSTR}
+    return [s[:2] if s[2] in code and s[1] & 15 != STT_OBJECT else s for s in elf.symbols[table.name]]
+
+
+def _relocated(elf: Elf, section: Any) -> list[tuple[int, int, int]]:
+    """An addend may make up for a symbol that moved."""
+    values = [symbol[3] for symbol in elf.symbols.get(elf.sections[section["sh_link"]].name, [])] or [0]
+    entries = struct.iter_unpack("<QQq", section.data())
+    return [(offset, info, values[info >> 32] + addend) for offset, info, addend in entries]
 
 
 def _differ(original: Elf, elf: Elf, address: int, size: int) -> bool:

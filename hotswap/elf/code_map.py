@@ -20,6 +20,10 @@ class CodeMap(NamedTuple):
     steps: Integers
     shifts: Integers
 
+    @property
+    def moves_anything(self) -> bool:
+        return bool(self.shifts.any() or (self.old_ends != self.new_ends).any())
+
     def function_at(self, addresses: Integers) -> Integers:
         """The row of the function that held each address, or -1."""
         rows = np.searchsorted(self.old_starts, addresses, "right") - 1

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
+from hotswap.elf.debug import follow_code
 from hotswap.elf.kernels import (
     DESCRIPTOR,
     ENTRY_ALIGNMENT,
@@ -20,7 +21,8 @@ from hotswap.elf.kernels import (
 )
 from hotswap.elf.layout import Layout, Room, growth_room, segment_room
 from hotswap.elf.metadata import REVISION, SGPR_COUNT, VGPR_COUNT
-from hotswap.elf.records import RELA, SHT_RELA, SHT_SYMTAB, SYMBOL, Integers, Section, locate
+from hotswap.elf.moved_symbols import add_local_symbols, move_symbols
+from hotswap.elf.records import SYMBOL, Integers, Section, locate
 
 _A0 = b"\xa2A0"
 
@@ -130,8 +132,10 @@ class Editor:
         code_sections = sorted((s for s in layout.sections if s.is_code), key=lambda s: s.address)
         self._write_descriptors(layout, code_sections)
         self._write_metadata(layout)
-        if self._code_map:
-            self._move_symbols(layout, code_sections, self._code_map)
+        self.warnings = []
+        if self._code_map and self._code_map.moves_anything:
+            move_symbols(self._obj, layout, self._code_map)
+            self.warnings = follow_code(self._obj, layout, self._code_map)
         self._write_labels(layout, code_sections)
         return layout.to_bytes()
 
@@ -173,51 +177,10 @@ class Editor:
         for number, contents in metadata.edited_sections(edits).items():
             layout.replace(number, contents)
 
-    def _move_symbols(self, layout: Layout, code: list[Section], moves: CodeMap) -> None:
-        old_code = [section.number for section in self._obj.code_sections]
-        for number in self._obj.symbols.tables:
-            table = np.frombuffer(layout.contents(number), SYMBOL).copy()
-            functions = moves.function_at(table["value"])
-            rows = np.flatnonzero(
-                np.isin(table["section"], old_code) & (functions >= 0) & (table["info"] & 15 != 3)
-            )
-            functions, starts, sizes = functions[rows], table["value"][rows], table["size"][rows]
-            stays = (
-                moves.keeps_entry[functions]
-                & (starts == moves.old_starts[functions])
-                & ~np.isin(starts, self._obj.kernels.entries)
-            )
-            new = moves.starts(starts)
-            ends = moves.ends(np.minimum(starts + sizes, moves.old_ends[functions]))
-            table["value"][rows] = np.where(stays, starts, new)
-            table["size"][rows] = np.where(stays, np.minimum(sizes, 4), (ends - new) * (sizes > 0))
-            table["section"][rows] = np.array([s.number for s in code])[locate(code, table["value"][rows])]
-            layout.replace(number, table.tobytes())
-
     def _write_labels(self, layout: Layout, code: list[Section]) -> None:
-        table = next((section for section in layout.sections if section.type == SHT_SYMTAB), None)
-        if table is None or not table.size or not self._label_names:
-            return
-        names = ("\0".join(self._label_names) + "\0").encode("utf-8", "backslashreplace")
-        ends = np.flatnonzero(np.frombuffer(names, np.uint8) == 0) + 1
-        addresses, sizes = np.concatenate(self._label_ranges).T
-        homes = locate(code, addresses)
-        if len(ends) != len(addresses) or (homes < 0).any():
-            raise ValueError("a label is not within a code section, or has a NUL in its name")
-        strings = layout.contents(table.link)
-        labels = np.zeros(len(addresses), SYMBOL)
-        labels["name"] = len(strings) + np.concatenate([[0], ends[:-1]])
-        labels["section"] = np.array([section.number for section in code])[homes]
-        labels["value"], labels["size"] = addresses, sizes
-        layout.replace(table.link, b"".join([strings, names]))
-
-        # Local symbols come first, so the labels push every other symbol to a higher index.
-        locals_end, symbols = max(table.info, 1), memoryview(layout.contents(table.number))
-        split = locals_end * SYMBOL.itemsize
-        layout.replace(table.number, b"".join([symbols[:split], labels.tobytes(), symbols[split:]]))
-        layout.sections[table.number] = table._replace(info=locals_end + len(labels))
-        for section in layout.sections:
-            if section.type == SHT_RELA and section.link == table.number:
-                relocations = np.frombuffer(layout.contents(section.number), RELA).copy()
-                relocations["symbol"][relocations["symbol"] >= locals_end] += len(labels)
-                layout.replace(section.number, relocations.tobytes())
+        if self._label_names:
+            labels = np.zeros(len(self._label_names), SYMBOL)
+            labels["value"], labels["size"] = np.concatenate(self._label_ranges).T
+            if (locate(code, labels["value"]) < 0).any():
+                raise ValueError("a label is not within a code section")
+            add_local_symbols(layout, labels, self._label_names)

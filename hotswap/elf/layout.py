@@ -23,8 +23,10 @@ from hotswap.elf.records import (
     PT_PHDR,
     SEGMENT,
     SHF_ALLOC,
+    SHF_COMPRESSED,
     SHF_EXECINSTR,
     SHT_DYNAMIC,
+    SHT_NOBITS,
     SHT_NOTE,
     SHT_PROGBITS,
     STT_SECTION,
@@ -175,29 +177,38 @@ class Layout:
 
     def add_code_section(self, code: Buffer) -> None:
         """Put code in a new section and segment, at the address of `segment_room`."""
-        self._new_code = code
-        names = self._obj.header.shstrndx
-        section = Section(
-            name=NEW_SECTION,
-            number=len(self.sections),
-            name_offset=len(self.contents(names)),
-            type=SHT_PROGBITS,
+        self._new_code, number = code, self._add_header(NEW_SECTION)
+        self.sections[number] = self.sections[number]._replace(
             flags=SHF_ALLOC | SHF_EXECINSTR,
             address=segment_room(self._obj).address,
-            offset=0,
             size=len(code),
-            link=0,
-            info=0,
             alignment=CODE_ALIGNMENT,
-            entry_size=0,
         )
-        self.sections.append(section)
-        self.replace(names, b"".join([self.contents(names), NEW_SECTION.encode(), b"\0"]))
+
+    def add_section(self, name: str) -> int:
+        """Add an empty section that is not loaded, after any new code section. Returns its number."""
+        number = self._add_header(name)
+        self._contents[number] = b""
+        return number
+
+    def _add_header(self, name: str) -> int:
+        names, number = self._obj.header.shstrndx, len(self.sections)
+        self.sections.append(
+            Section(name, number, len(self.contents(names)), SHT_PROGBITS, 0, 0, 0, 0, 0, 0, 1, 0)
+        )
+        self.replace(names, b"".join([self.contents(names), name.encode(), b"\0"]))
+        return number
+
+    def empty(self, number: int) -> None:
+        """Drop a section's contents. It keeps its header, and a loaded one keeps its place, as zeros."""
+        section = self.sections[number]
+        self.sections[number] = section._replace(flags=section.flags & ~SHF_COMPRESSED)
+        self.replace(number, bytes(section.size if section.allocated else 0))
 
     def to_bytes(self) -> bytes:
         """Assign file offsets and join the parts. This uses the layout up."""
         obj = self._obj
-        resized = {n for n, contents in self._contents.items() if len(contents) != obj.sections[n].file_size}
+        resized = {n for n, contents in self._contents.items() if len(contents) != self._old_size(n)}
         if not (resized or self._growth):
             return b"".join(splice(obj.data, self._edits(self._contents)))
 
@@ -209,7 +220,7 @@ class Layout:
             *(s.file_end for position, s in enumerate(obj.segments) if position not in note_segments),
         )
         edits = self._edits(self._contents.keys() - trailing)
-        for section in (obj.sections[number] for number in trailing):
+        for section in (section for section in obj.sections if section.number in trailing):
             # A stale copy of the metadata would mislead anything that searches the file for it.
             if section.type == SHT_NOTE and section.file_end <= kept_end:
                 edits.append((section.offset, section.file_end, bytes(section.size)))
@@ -231,6 +242,9 @@ class Layout:
         )
         edits.append((0, HEADER.size, HEADER.pack(*header)))
         return b"".join([*splice(memoryview(obj.data)[:kept_end], edits), *tail.parts])
+
+    def _old_size(self, number: int) -> int | None:
+        return self._obj.sections[number].file_size if number < len(self._obj.sections) else None
 
     def _edits(self, numbers: Iterable[int]) -> list[tuple[int, int, Buffer]]:
         sections = (self._obj.sections[number] for number in numbers)
@@ -263,10 +277,10 @@ class Layout:
 
     def _place_new_segment(self, tail: _Tail) -> tuple[int, bytearray]:
         """Returns the offset and the bytes that the segment sets aside for the program header table."""
-        section, address = self.sections[-1], _new_segment_address(self._obj)
+        section, address = self.sections[len(self._obj.sections)], _new_segment_address(self._obj)
         table_room = bytearray(section.address - address)
         offset = tail.add(table_room, PAGE)
-        self.sections[-1] = section._replace(offset=tail.add(self._new_code, 1))
+        self.sections[section.number] = section._replace(offset=tail.add(self._new_code, 1))
         size = section.end - address
         self._segments.append(Segment(PT_LOAD, PF_R | PF_X, offset, address, address, size, size, PAGE))
         table_size = len(self._segments) * SEGMENT.size
@@ -275,12 +289,12 @@ class Layout:
         return offset, table_room
 
     def _place_trailing(self, tail: _Tail, numbers: set[int], note_segments: dict[int, list[int]]) -> None:
-        for number in sorted(numbers, key=lambda number: self._obj.sections[number].offset):
+        old = self._obj.sections
+        for number in sorted(numbers, key=lambda n: old[n].offset if n < len(old) else UNLIMITED + n):
             section, contents = self.sections[number], self.contents(number)
             alignment = 8 if section.entry_size > 1 else min(max(section.alignment, 1), CODE_ALIGNMENT)
-            section = section._replace(
-                offset=tail.add(contents, alignment), size=len(contents) or section.size
-            )
+            size = section.size if section.type == SHT_NOBITS else len(contents)
+            section = section._replace(offset=tail.add(contents, alignment), size=size)
             if section.allocated:
                 section = section._replace(flags=section.flags & ~SHF_ALLOC, address=0)
             self.sections[number] = section

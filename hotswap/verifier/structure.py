@@ -13,6 +13,7 @@ from hotswap.elf.records import (
     SHT_DYNSYM,
     SHT_NOBITS,
     SHT_NOTE,
+    SHT_RELA,
     SHT_SYMTAB,
     STT_OBJECT,
     Section,
@@ -85,9 +86,15 @@ def _fixed_parts(each: CodeObject, kind: int) -> list[bytes]:
 def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:
     if old.header.flags >> 8 != new.header.flags >> 8 or old.data[:24] != new.data[:24]:
         yield "the ELF header describes another kind of object"
-    columns = ["offset", "type", "addend", "value", "defined"]
-    if old.relocations[columns].tolist() != new.relocations[columns].tolist():
+    columns = ["offset", "type", "value", "defined"]
+    # An addend may make up for a symbol that moved, but not for one whose value only the loader knows.
+    addends = [each.relocations["addend"][~each.relocations["defined"]].tolist() for each in (old, new)]
+    if old.relocations[columns].tolist() != new.relocations[columns].tolist() or addends[0] != addends[1]:
         yield "the relocations have changed"
+    if old.relocations["symbol"][~old.relocations["defined"]].tolist() != (
+        new.relocations["symbol"][~new.relocations["defined"]].tolist()
+    ):
+        yield "a relocation names another undefined symbol"
     if _variables(old) != _variables(new):
         yield "a data symbol has moved, or has come or gone"
     for name, _ in sorted(_functions(old) - _functions(new)):
@@ -102,6 +109,8 @@ def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:
         ):
             if (section.name, section.address, section.size) not in places:
                 yield f"{printable(section.name)} has moved or changed size"
+            elif section.type == SHT_RELA and not section.info:
+                continue  # compared above, by what the entries produce
             elif section.size and (address := _first_change(old, new, section)) is not None:
                 yield f"data in {printable(section.name)} has changed at {address:#x}"
     for start, end in old.data_in_code.tolist():
