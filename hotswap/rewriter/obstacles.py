@@ -19,6 +19,8 @@ class Extents:
         self.strays = unreached[~IS_NOP[code.opcodes[unreached]]]  # neither code that runs nor padding
         lasts = np.append(np.flatnonzero(flow.reachable[:-1] & ~flow.reachable[1:]), self.strays)
         lasts = np.append(lasts, (functions.ends - 1)[flow.reachable[functions.ends - 1]])
+        # A branch that is never taken may lead to padding, and must not come to lead into other code.
+        lasts = np.append(lasts, flow.targets[~flow.reachable[flow.targets]])
         self.lasts = functions.firsts.copy()
         np.maximum.at(self.lasts, functions.of(lasts), lasts)
         self.ends: Indices = code.starts[self.lasts] + code.lengths[self.lasts]

@@ -19,6 +19,7 @@ from hotswap.rewriter.transfers import Transfer
 PREFETCH_REACH = range(-(1 << 23), 1 << 23)
 ADD_WORDS = 3  # s_add_nc_u64 with a 64-bit literal
 LONG_CALL_WORDS = 5
+VCC = 106  # the last pair that a long call may do its arithmetic in: not null, and not EXEC
 
 
 class Locator(NamedTuple):
@@ -27,9 +28,7 @@ class Locator(NamedTuple):
     words: Words
     place: Callable[[int], int]  # of an instruction's own first word, in `words`
     address: Callable[[int], int]  # the same, in the new image
-    follow: Callable[
-        [int, int], int
-    ]  # the new address of what was at an address, as seen from an instruction
+    follow: Callable[[int, int], int]  # an old address to its new one, as seen from an instruction
 
 
 class References:
@@ -45,6 +44,7 @@ class References:
         calls = np.flatnonzero(flow.kinds[flow.sources] == Transfer.CALL)
         callers, callees = flow.sources[calls], flow.targets[calls]
         is_long = is_inline[functions.of(callers)] & (functions.of(callers) != functions.of(callees))
+        is_long &= program.code.words[program.code.starts[callers]] >> 16 & 0x7F <= VCC
         # How far such a call must reach is not known until every size is, so it takes the long form.
         self.long_calls = dict(
             zip(callers[is_long].tolist(), flow.address(callees[is_long]).tolist(), strict=True)
@@ -53,7 +53,7 @@ class References:
     def extra_words(self) -> dict[int, int]:
         """How many words must follow each of some instructions."""
         uneditable = (
-            found for found in self._sequences if not found.prefetches and not self._literals(found)
+            found for found in self._sequences if not found.prefetches and not self._literal_words(found)
         )
         corrected = {found.start: ADD_WORDS for found in uneditable}
         return corrected | dict.fromkeys(self.long_calls, LONG_CALL_WORDS - 1)
@@ -92,32 +92,27 @@ class References:
         functions = self._program.functions
         return bool(functions.at(indices([found.address])) == functions.of(indices([found.start])))
 
-    def _literals(self, found: Sequence) -> list[tuple[int, int]]:
-        """The instruction and word of each part of the distance, if it is held in plain literals."""
-        steps = [decode(self._program.code.words_of(index)) for index in found.steps]
-        shape = [
-            (step.name, step.operands[-1].words) for step in steps if isinstance(step.operands[-1], Literal)
-        ]
-        if len(shape) != len(steps):
-            return []
-        if shape == [("s_add_nc_u64", 2)]:
-            return [(found.steps[0], 1), (found.steps[0], 2)]
-        if shape == [("s_add_co_u32", 1), ("s_add_co_ci_u32", 1)]:
-            return [(found.steps[0], 1), (found.steps[1], 1)]
+    def _literal_words(self, found: Sequence) -> int:
+        """The size of the literal that holds the whole distance, or 0 if there is none that can be edited.
+
+        The form with a carry is never edited, since the SCC that it leaves depends on its literals.
+        """
+        if len(found.steps) != 1:
+            return 0
+        step = decode(self._program.code.words_of(found.steps[0]))
+        distance = step.operands[-1]
+        if step.name != "s_add_nc_u64" or not isinstance(distance, Literal):
+            return 0
         # A jump forward within the function stays forward, and far short of 2 GiB.
-        return [(found.steps[0], 1)] if shape == [("s_add_nc_u64", 1)] and self._is_inner_jump(found) else []
+        return distance.words if distance.words == 2 or self._is_inner_jump(found) else 0
 
     def _adjust(self, locator: Locator, found: Sequence, change: int) -> None:
-        literals = self._literals(found)
-        if not literals:
+        if size := self._literal_words(found):
+            literal = self._program.code.words_of(found.steps[0])[1:]
+            distance = change + sum(word << 32 * part for part, word in enumerate(literal))
+            _write(locator, found.steps[0], 1, [distance >> 32 * part & 0xFFFFFFFF for part in range(size)])
+        else:
             _write(locator, found.start, 1, _add(found.pair, change))
-            return
-        code = self._program.code
-        distance = change + sum(
-            code.words_of(index)[word] << 32 * part for part, (index, word) in enumerate(literals)
-        )
-        for part, (index, word) in enumerate(literals):
-            _write(locator, index, word, [distance >> 32 * part & 0xFFFFFFFF])
 
     def _aim(self, locator: Locator, index: int, old_base: int, new_base: int) -> list[int]:
         words = self._program.code.words_of(index)

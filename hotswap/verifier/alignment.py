@@ -10,7 +10,7 @@ from itertools import count, takewhile
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
-from hotswap.isa import SCC_BIT, opcode_mask
+from hotswap.isa import SCC_BIT, Literal, encode, op, opcode_mask
 from hotswap.verifier.addresses import Use
 from hotswap.verifier.control import Control
 from hotswap.verifier.equivalence import Words
@@ -68,7 +68,7 @@ class Alignment:
         # The arithmetic of address sequences that have moved, which is checked by its result.
         self._old_steps: set[int] = set()
         self._new_steps: set[int] = set()
-        self._kernel_starts = {_land(old, entry, set())[0] for entry in old.kernels}
+        self._kernel_starts = {old.land(entry, set())[0] for entry in old.kernels}
         # The original's own opening prefetch is matched with the first of two.
         self._kernel_starts |= {
             i + 1 for i in self._kernel_starts if i >= 0 and self._old.words(i) == ENTRY_PREFETCH
@@ -174,8 +174,8 @@ class Alignment:
         self, old: int, new: int, previous: Sequence[int]
     ) -> tuple[int, int, Sequence[int]] | None:
         """Jumps do no work, so each side takes its own. None if both go round for ever, or leave the code."""
-        old_landing, old_written, last = _land(self.old, old, self._old_steps)
-        new_landing, new_written, _ = _land(self.new, new, self._new_steps)
+        old_landing, old_written, last = self.old.land(old, self._old_steps)
+        new_landing, new_written, _ = self.new.land(new, self._new_steps)
         if old_landing < 0 or new_landing < 0:
             if old_landing != new_landing:
                 raise Mismatch("a jump on this path no longer leads to the same code")
@@ -214,7 +214,7 @@ class Alignment:
                 lead.append(new)
                 new += 1
                 continue
-            landing, written, _ = _land(self.new, new, self._new_steps)
+            landing, written, _ = self.new.land(new, self._new_steps)
             if landing == new or landing < 0:
                 break
             if written:
@@ -313,14 +313,12 @@ class Alignment:
         is_unmoved = self._old.addresses[old] == self._new.addresses[new]
         # A trampoline among the instructions hides the rest of them from the new reading.
         is_cut_short = after.user in self.new.glue and after.use != Use.TRANSFER
-        if is_unmoved and (
-            is_cut_short
-            or (
-                not before.prefetches
-                and before.address == after.address
-                and before.steps == tuple(step - new + old for step in after.steps)
-            )
-        ):
+        is_same = not before.prefetches and before.address == after.address
+        is_same &= before.steps == tuple(step - new + old for step in after.steps)
+        if is_unmoved and (is_cut_short or is_same):
+            return
+        if self._is_put_back(old, new, after.steps):
+            self._new_steps.add(new + 1)
             return
         if len(before.prefetches) != len(after.prefetches):
             raise Mismatch("the address that it computes is no longer prefetched from as often")
@@ -339,24 +337,10 @@ class Alignment:
         for step in (*before.steps, *before.prefetches):
             self._stops[step] = 1
 
-
-def _land(control: Control, index: int, steps: set[int]) -> tuple[int, int, int | None]:
-    """Where the jumps from an instruction end, what they write, and the last of their instructions.
-
-    The place is -1 for an endless loop, and an address, negated, for somewhere outside the code.
-    """
-    written, last, passed = 0, None, set()
-    while index in steps or (index in control.glue and control.addresses.jump(index)):
-        if index in passed:
-            return -1, written, last
-        passed.add(index)
-        if index in steps:
-            index += 1
-            continue
-        jump = control.addresses.jump(index)
-        assert jump is not None
-        written, last = written | jump.written, jump.instructions[-1]
-        if (target := control.image.index_at(jump.address)) is None:
-            return -2 - jump.address % (1 << 64), written, last
-        index = target
-    return index, written, last
+    def _is_put_back(self, old: int, new: int, steps: Sequence[int]) -> bool:
+        """Whether the next instruction gives the pair its old value, so that the rest can recur as it was."""
+        before = self.old.addresses.computed(old)
+        if before.use == Use.TRANSFER or before.prefetches or new + 1 not in steps:
+            return False
+        distance = Literal((self._old.end_of(old) - self._new.end_of(new)) % (1 << 64), 2)
+        return self._new.words(new + 1) == tuple(encode(op.s_add_nc_u64(before.pair, before.pair, distance)))

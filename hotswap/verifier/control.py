@@ -74,6 +74,27 @@ class Control:
         falls_in = 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges
         return [*self._into.get(index, ()), *[index - 1] * falls_in]
 
+    def land(self, index: int, steps: set[int]) -> tuple[int, int, int | None]:
+        """Where the jumps from an instruction end, what they write, and the last of their instructions.
+
+        The place is -1 for an endless loop, and an address, negated, for somewhere outside the code.
+        """
+        written, last, passed = 0, None, set()
+        while index in steps or (index in self.glue and self.addresses.jump(index)):
+            if index in passed:
+                return -1, written, last
+            passed.add(index)
+            if index in steps:
+                index += 1
+                continue
+            jump = self.addresses.jump(index)
+            assert jump is not None
+            written, last = written | jump.written, jump.instructions[-1]
+            if (target := self.image.index_at(jump.address)) is None:
+                return -2 - jump.address % (1 << 64), written, last
+            index = target
+        return index, written, last
+
     def _indices(self, addresses: Iterable[int]) -> list[int]:
         found = []
         for address in addresses:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from hotswap.isa import opcode_mask
 from hotswap.verifier.control import Control
 from hotswap.verifier.equivalence import Difference, Proof, Words, prefixes
+from hotswap.verifier.image import decoded
 from hotswap.verifier.legality import reads_whole_base
 from hotswap.verifier.registers import ACTIVITIES, ORDINARY, Registers, register_name
 from hotswap.verifier.settings import Settings, Values
@@ -65,8 +66,12 @@ class Sites:
                 return length
 
         following, closest = lookahead.first(self.LONGEST), Difference("nothing stands for it", 1 << 31)
+        early = 0
         for length, verdict in enumerate(prefixes(*key, following), 1):
             if isinstance(verdict, Proof):
+                if self._may_go_on(index, following, length):
+                    early = early if self._objection(index, previous, verdict) else length
+                    continue
                 known.setdefault(length, {})[following[:length]] = verdict
                 if not (objection := self._objection(index, previous, verdict)):
                     return length
@@ -75,7 +80,20 @@ class Sites:
             is_beyond = closest.size <= 1 or image.words(index + 1) in following[:length]
             if verdict.size < closest.size or (verdict.is_unchecked and not is_beyond):
                 closest = verdict
+        if early:
+            return early
         raise Mismatch(closest.description, is_unchecked=closest.is_unchecked)
+
+    def _may_go_on(self, index: int, following: Sequence[Words], length: int) -> bool:
+        """A conversion of a constant has one result, which its replacement may hit on by chance midway."""
+        image, site = self._image, decoded(self._image.words(index))[1]
+        if not image.name(index).startswith("v_cvt") or site.vector_reads or length == len(following):
+            return False
+        written = 0
+        for words in following[:length]:
+            written |= decoded(words)[1].vector_writes
+        is_own = following[length] != image.words(index + 1)
+        return is_own and bool(decoded(following[length])[1].vector_reads & written)
 
     def spare(self, index: int, previous: Sequence[int], registers: int, borrowed: int) -> None:
         """Check that the registers are dead just before an instruction, and that the borrowed are free."""

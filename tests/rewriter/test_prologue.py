@@ -66,7 +66,7 @@ def test_prologue_beyond_the_reach_of_a_branch_keeps_the_kernarg_pointer():
     assert path.pairs and 0 not in path.pairs
 
 
-def test_kernel_that_starts_by_reading_its_own_address_is_refused():
+def test_trampoline_refuses_a_kernel_that_starts_by_reading_its_own_address():
     (site,) = refusals(build("s_get_pc_i64 s[4:5]\ns_endpgm"), **ON)
     assert "depends on its own address" in site.reason
 

@@ -127,6 +127,8 @@ def _run(memory, pc, words, pairs):
             is_wide = not word & 0x100
             distance = memory[pc + 4] | (memory[pc + 8] << 32 if is_wide else 0)
             pairs[destination], pc = (pairs[source] + distance) % 2**64, pc + 8 + 4 * is_wide
+        elif word & 0xFF80FF00 == 0xBE804900 and source in pairs:  # s_swap_pc_i64
+            pc, pairs[destination] = pairs[source], pc + 4
         elif word >> 8 == 0xBE8048 and source in pairs:  # s_set_pc_i64
             pc = pairs[source]
         else:

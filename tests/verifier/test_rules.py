@@ -123,3 +123,8 @@ def test_parking_in_the_inactive_lanes_of_unknown_callers_is_rejected():
     rest = ["v_mov_b32 v32, 0", reads_all_but()]
     original = function(LOAD, ["s_nop 0"] * 8, rest)
     assert "overwrites v32, which s_set_pc_i64" in reasons(original, function(parking, rest))
+
+
+@pytest.mark.parametrize("after", ["v_add_f32 v2, v1, v1", "v_cvt_f32_fp8 v2, v1 clamp"])
+def test_replacement_does_not_end_where_it_first_happens_to_be_right(after):
+    verified(build(lines("v_cvt_f32_fp8 v1, 0 clamp", after, "s_endpgm")))
