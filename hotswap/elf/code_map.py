@@ -26,16 +26,17 @@ class CodeMap(NamedTuple):
 
     def function_at(self, addresses: Integers) -> Integers:
         """The row of the function that held each address, or -1."""
-        rows = np.searchsorted(self.old_starts, addresses, "right") - 1
+        rows = self.old_starts.searchsorted(addresses, "right") - 1
         return np.where((rows >= 0) & (addresses < self.old_ends[rows]), rows, -1)
 
     def starts(self, addresses: Integers) -> Integers:
         """Where the code that was at each address now starts, with whatever was put before it."""
-        shifts = self.shifts[np.searchsorted(self.steps, addresses, "right") - 1]
+        shifts = self.shifts[self.steps.searchsorted(addresses, "right") - 1]
         return np.where(self.function_at(addresses) >= 0, addresses + shifts, addresses)
 
     def ends(self, addresses: Integers) -> Integers:
         """The same for the exclusive end of a range, which belongs to the function before it."""
         rows = self.function_at(addresses - 1)
-        inside = np.where(addresses == self.old_ends[rows], self.new_ends[rows], self.starts(addresses))
+        shifted = addresses + self.shifts[self.steps.searchsorted(addresses, "right") - 1]
+        inside = np.where(addresses == self.old_ends[rows], self.new_ends[rows], shifted)
         return np.where(rows >= 0, inside, addresses)

@@ -149,6 +149,10 @@ class _Frames:
         for row in np.flatnonzero(is_torn).tolist():
             drop(row, "one entry covers functions that have moved apart")
         grown = np.flatnonzero((new_lengths != stops - starts) & ~is_torn)
+        columns = (column[grown] for column in (bodies, ends, starts, stops, new_starts))
+        grown = grown[~self._move_usual(alignment, *columns)]
+        if not len(grown):
+            return
         places = np.stack([grown, bodies[grown], ends[grown], starts[grown], stops[grown]], 1).tolist()
         programs, locations = [], []
         for row, body, end, start, stop in places:
@@ -177,6 +181,32 @@ class _Frames:
                 entry = self.contents[firsts[row] + 4 : body] + program
                 self.appended += record(entry + bytes(-(len(entry) + 4) % 8))
                 drop(row, "")
+
+    def _move_usual(self, alignment: int, *columns: Integers) -> NDArray[np.bool_]:
+        """Update in bulk the programs that compilers give kernels, and say which those were.
+
+        They are empty, or are one short advance and then the same few instructions.
+        """
+        bodies, ends, starts, stops, new_starts = columns
+        data, places = np.frombuffer(self._data, np.uint8), bodies[:, None] + np.arange(16)
+        programs = data.take(places, mode="clip") * (places < ends[:, None])
+        is_short, heads = ends - bodies <= 16, programs[:, 0].astype(np.int64)
+        is_empty: NDArray[np.bool_] = is_short & ~programs.any(1)
+        is_usual: NDArray[np.bool_] = is_short & (heads > DW_CFA_advance_loc) & (heads < DW_CFA_offset)
+        if not is_usual.any():
+            return is_empty
+        sample = int(is_usual.argmax())
+        try:
+            if _split(self._data[bodies[sample] + 1 : ends[sample]])[0]:
+                return is_empty
+        except Unsupported:
+            return is_empty
+        is_usual &= (programs[:, 1:] == programs[sample, 1:]).all(1)
+        locations = np.minimum(starts + alignment * (heads & 0x3F), stops)
+        distances = (self._moves.ends(locations) - new_starts) // alignment
+        is_usual &= (distances >= 0) & (distances < 0x40)
+        np.frombuffer(self.contents, np.uint8)[bodies[is_usual]] = DW_CFA_advance_loc | distances[is_usual]
+        return is_usual | is_empty
 
     def _is_torn(self, starts: Integers, lengths: Integers, rows: Integers) -> NDArray[np.bool_]:
         """Whether each range runs on into another function, and either of them is laid out afresh."""
