@@ -43,7 +43,8 @@ def kernel(name: str, body: Iterable[str], descriptor: bytes | None = None) -> l
 def sites(count: int) -> Iterator[str]:
     """Two-address DS sites, with a block of other work and a branch around each."""
     for number in range(count):
-        yield f"s_cbranch_scc1 1f\nds_load_2addr_b32 v[{number % 32 * 2}:{number % 32 * 2 + 1}], v100 offset1:1"
+        first = number % 32 * 2
+        yield f"s_cbranch_scc1 1f\nds_load_2addr_b32 v[{first}:{first + 1}], v100 offset1:1"
         yield ".rept 20\nv_add_f32 v70, v71, v72\n.endr\n1:"
 
 

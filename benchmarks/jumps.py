@@ -49,9 +49,7 @@ def run_gemm() -> None:
             lds_bytes=facts["lds_bytes"],
             stepping="b0" if data is original else "a0",
         )
-        print(
-            f"{GEMM}, {SIZE}x{SIZE}x{DEPTH}, {name}: {run.instructions:,} instructions, {run.jumps:,} jumps taken"
-        )
+        print(f"{GEMM}, K={DEPTH}, {name}: {run.instructions:,} instructions, {run.jumps:,} jumps taken")
 
 
 def main() -> None:

@@ -45,12 +45,15 @@ class Editor:
         self.warnings: list[str] = []  # of the last `finish`
 
     def write(self, address: int, words: Sequence[int] | NDArray[np.integer]) -> None:
-        """Overwrite consecutive words of the existing code."""
+        """Overwrite consecutive words of the existing code. An array for a whole section is kept, not copied."""
         position = bisect_right(self._code_starts, address) - 1
         if position < 0 or address % 4 or address + 4 * len(words) > self._obj.code_sections[position].end:
             raise ValueError(f"{len(words)} words at {address:#x} are not within a code section")
         section = self._obj.code_sections[position]
         start = (address - section.address) // 4
+        if isinstance(words, np.ndarray) and words.dtype == "<u4" and words.nbytes == section.size:
+            self._copies[section.number] = words.view("<u4")
+            return
         self._copy(section)[start : start + len(words)] = words
 
     def write_each(self, addresses: ArrayLike, words: ArrayLike) -> None:

@@ -79,7 +79,7 @@ class Steps(dict[tuple[int, int], Step]):
     def __missing__(self, key: tuple[int, int]) -> Step:
         address, bank_mode = key[0] - self._image.base, key[1]
         end = next((section.end for section in self._sections if section.address <= address < section.end), 0)
-        if address % 4 or address + 4 > end:
+        if address < 0 or address % 4 or address + 4 > end:
             raise Fault(f"the next instruction would be at {address:#x}, where there is no code")
         words = self._image.data[address : min(address + _LONGEST_INSTRUCTION, end & ~3)].view("<u4").tolist()
         instruction = decode(words, bank_mode)

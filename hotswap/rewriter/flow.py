@@ -169,6 +169,10 @@ class Flow:
         self.entries = distinct(named, pointers[pointers >= 0])
 
         takers = [found for found in self.sequences if found.transfer is None and not found.is_read_from]
+        # Where every transfer has a known target, a bare copy of the program counter can never become one.
+        indirect = self.of_kind(Transfer.SET_PC, Transfer.SWAP_PC, Transfer.ADD_PC)
+        self.is_closed = bool((find(self._sources, indirect) >= 0).all())
+        takers = [found for found in takers if found.steps or not self.is_closed]
         self._takers = indices([found.start for found in takers])
         self._taken_addresses = indices([found.address for found in takers])
         taken = np.where(self._is_data(self._taken_addresses), -1, self.index_at(self._taken_addresses))

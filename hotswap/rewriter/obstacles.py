@@ -6,7 +6,7 @@ from hotswap.elf.records import SHT_SYMTAB
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices
 from hotswap.rewriter.orphans import IS_NOP, orphans
 from hotswap.rewriter.program import Program
-from hotswap.rewriter.questions import is_live
+from hotswap.rewriter.references import only_prefetches
 from hotswap.rewriter.transfers import Transfer
 
 
@@ -89,9 +89,11 @@ class Obstacles:
         for found in flow.sequences:
             if found.transfer is not None or not flow.reachable[found.start]:
                 continue
+            # Such a copy keeps its old value, which is right for data and cannot be used to reach code.
+            is_bare = not found.steps and bool(found.prefetches or not found.is_read_from)
+            if (is_bare and flow.is_closed) or only_prefetches(program, found):
+                continue
             if found.prefetches:
-                if not is_live(program, found.prefetches[-1], found.pair.mask):
-                    continue
                 self._within(indices([found.start]), "the address that it prefetches from has another use")
             kept.append(found.address)
             if (found.is_variable or found.is_read_from) and program.text.positions(

@@ -13,6 +13,7 @@ import numpy as np
 from hotswap.isa import Literal, Sgpr, decode, encode, op
 from hotswap.rewriter.arrays import Flags, Words, indices
 from hotswap.rewriter.program import Program
+from hotswap.rewriter.questions import is_live
 from hotswap.rewriter.sequences import Sequence
 from hotswap.rewriter.transfers import Transfer
 
@@ -31,12 +32,18 @@ class Locator(NamedTuple):
     follow: Callable[[int, int], int]  # an old address to its new one, as seen from an instruction
 
 
+def only_prefetches(program: Program, found: Sequence) -> bool:
+    """Whether the pair is used for nothing else, so that its value may change."""
+    return bool(found.prefetches) and not is_live(program, found.prefetches[-1], found.pair.mask)
+
+
 class References:
     def __init__(self, program: Program, is_inline: Flags) -> None:
         self._program, flow, functions = program, program.flow, program.functions
         starts = indices([found.start for found in flow.sequences])
         is_wanted = flow.reachable[starts] & is_inline[functions.of(starts)]
         self._sequences = [found for found, wanted in zip(flow.sequences, is_wanted, strict=True) if wanted]
+        self._floating = {found.start for found in self._sequences if only_prefetches(program, found)}
         prefetches = flow.of_kind(Transfer.PREFETCH)
         self._prefetches = prefetches[
             flow.reachable[prefetches] & is_inline[functions.of(prefetches)]
@@ -52,10 +59,8 @@ class References:
 
     def extra_words(self) -> dict[int, int]:
         """How many words must follow each of some instructions."""
-        uneditable = (
-            found for found in self._sequences if not found.prefetches and not self._literal_words(found)
-        )
-        corrected = {found.start: ADD_WORDS for found in uneditable}
+        adjusted = (found for found in self._sequences if found.start not in self._floating)
+        corrected = {found.start: ADD_WORDS for found in adjusted if not self._literal_words(found)}
         return corrected | dict.fromkeys(self.long_calls, LONG_CALL_WORDS - 1)
 
     def repair(self, locator: Locator) -> list[int]:
@@ -63,12 +68,16 @@ class References:
         failed = []
         for found in self._sequences:
             shift = locator.address(found.start) - self._old_address(found.start)
+            value = found.address + shift
+            if found.start not in self._floating:
+                value = (
+                    locator.follow(found.start, found.address)
+                    if self._is_inner_jump(found)
+                    else found.address
+                )
+                self._adjust(locator, found, value - found.address - shift)
             for index in found.prefetches:
-                failed += self._aim(locator, index, found.address, found.address + shift)
-            if not found.prefetches:
-                is_inner = self._is_inner_jump(found)
-                wanted = locator.follow(found.start, found.address) if is_inner else found.address
-                self._adjust(locator, found, wanted - found.address - shift)
+                failed += self._aim(locator, index, found.address, value)
         for index in self._prefetches:
             failed += self._aim(locator, index, self._old_address(index) + 8, locator.address(index) + 8)
         for index, callee in self.long_calls.items():

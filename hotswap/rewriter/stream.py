@@ -77,7 +77,7 @@ class Stream:
         """The original instruction whose place each has taken."""
         passed = self._site_ends.searchsorted(instructions, "right")
         originals = instructions - self._added[passed]
-        return np.minimum(originals, np.append(self._sites, len(self.code))[passed])
+        return indices(np.minimum(originals, np.append(self._sites, len(self.code))[passed]))
 
     def _first_of(self, originals: Indices) -> Indices:
         return indices(originals + self._added[self._sites.searchsorted(originals)])

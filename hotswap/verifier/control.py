@@ -30,6 +30,7 @@ class Control:
         self.glue: set[int] = set()  # instructions that only jump
         self.taken: set[int] = set()
         self.opaque: set[int] = set()  # instructions that a computed jump may land on
+        self._bare: set[int] = set()  # copies of the program counter, which only an unknown transfer can use
         self._mixed: list[tuple[int, int]] = []
 
         code_object = image.object
@@ -145,7 +146,9 @@ class Control:
             self.resolved[found.user] = found.address
         elif found.use != Use.READ and not image.is_data(found.address):
             target = image.index_at(found.address)
-            if target is not None:
+            if target is not None and not found.steps:
+                self._bare.add(target)
+            elif target is not None:
                 self.taken.add(target)
                 others.append(target)
             elif not self.visited[image.containing(found.address)]:
@@ -158,6 +161,8 @@ class Control:
         image = self.image
         links = {image.instruction(call).operands[0] for call in self.callees}
         self.computed_jumps = {jump for jump in self.returns if not self._is_return(jump, links)}
+        if self._unknown_transfers():
+            self.taken |= self._bare
         doubtful = [jump for jump in self.computed_jumps if image.kinds[jump] != Kind.JUMP]
         unknown = {image.function_row(index) for index in self._unknown_transfers()}
         doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]

@@ -31,7 +31,7 @@ OBSTACLES = {
     "points into the middle": [".pointer middle", kernel("stuck", SITE, "middle:")],
     "code reads from it": kernel("stuck", SITE, address_of("stuck", "a"), "s_load_b32 s6, s[4:5], 0"),
     "has another use": kernel(
-        "stuck", SITE, "s_get_pc_i64 s[4:5]", "s_prefetch_inst s[4:5], 0, null, 1", "v_mov_b32 v4, s4"
+        "stuck", SITE, address_of("stuck", "a"), "s_prefetch_inst s[4:5], 0, null, 1", "v_mov_b32 v4, s4"
     ),
     "reads its own address": kernel("stuck", SITE, "s_get_pc_i64 null"),
     "to another function would be out of range": [outgrown("stuck", "s_cbranch_execz gap"), FAR],

@@ -194,3 +194,12 @@ def test_prefetches_from_the_program_counter_follow_their_code_and_force_no_tram
 def test_prefetch_past_the_end_of_the_code_forces_no_trampoline():
     code = ["s_get_pc_i64 s[4:5]", "s_prefetch_inst s[4:5], 4096, null, 31", SITE]
     rewritten(build(outgrown("main", code)), {"main": 0})
+
+
+@pytest.mark.parametrize(
+    "prefetch", [[], ["s_prefetch_inst s[4:5], 16, null, 31"]], ids=["bare", "prefetched"]
+)
+def test_program_counter_that_is_saved_keeps_its_value_and_forces_no_trampoline(prefetch):
+    saved = ["v_writelane_b32 v9, s4, 11", "v_writelane_b32 v9, s5, 12"]
+    data = build(outgrown("main", ["s_get_pc_i64 s[4:5]", *prefetch, *saved, SITE, add(1)]), LAST)
+    assert has_moved(rewritten(data, {"main": 1}), "main")
