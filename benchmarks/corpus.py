@@ -1,18 +1,20 @@
 #!/usr/bin/env python3
 """Time hotswap rewriting every *.co under a directory against `llvm-objdump-22 -d` listing the same files.
 
-Each tool gets one fresh process for all the files, so start-up counts. hotswap writes its outputs to
-disk, while LLVM's listing is thrown away. The two take turns, and each one's best round is reported.
+Each tool gets one fresh process for all the files, so start-up counts. Both tools' outputs are thrown
+away, unless --write has hotswap save its own. The two take turns, and each one's best round is reported.
 """
 
 import argparse
 import compileall
+import os
 import resource
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -21,13 +23,14 @@ OBJDUMP = "llvm-objdump-22"
 
 # What `hotswap rewrite` does, for many files: arguments are the output directory, then the inputs.
 REWRITE_ALL = """
-import sys
+import os, sys
 from hotswap.cli import files, process
 process.tune()
 import hotswap
 for number, path in enumerate(sys.argv[2:]):
     try:
-        files.write({f"{sys.argv[1]}/{number}.co": hotswap.rewrite(files.read(path)).data})
+        output = os.devnull if sys.argv[1] == os.devnull else f"{sys.argv[1]}/{number}.co"
+        files.write({output: hotswap.rewrite(files.read(path)).data})
     except hotswap.Error as error:
         sys.exit(f"{path}: {str(error).splitlines()[0]}")
 """
@@ -43,7 +46,7 @@ def children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(tool: str, command: list[str | Path]) -> Seconds:
+def measure(tool: str, command: Sequence[str | Path]) -> Seconds:
     wall, cpu = time.perf_counter(), children_cpu()
     if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
         sys.exit(f"{tool} failed, so there is nothing to compare")
@@ -78,7 +81,9 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, list[Pat
     return options, inputs
 
 
-def compare(name: str, command: list[str | Path], inputs: list[Path], rounds: int) -> tuple[Seconds, Seconds]:
+def compare(
+    name: str, command: Sequence[str | Path], inputs: list[Path], rounds: int
+) -> tuple[Seconds, Seconds]:
     """Prints and returns the best times of the command and of LLVM's listing, which take turns."""
     precompile()
     mine, listing = [], []
@@ -95,13 +100,19 @@ def compare(name: str, command: list[str | Path], inputs: list[Path], rounds: in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--at-least", type=float, metavar="RATIO", help="exit with 1 below this wall ratio")
+    parser.add_argument("--write", action="store_true", help="count the time to write hotswap's outputs")
     options, inputs = parse(parser)
 
     # Reading the files here puts them in the page cache for both tools.
     before = sum(len(path.read_bytes()) for path in inputs)
     with tempfile.TemporaryDirectory() as outputs:
-        command: list[str | Path] = [sys.executable, "-c", REWRITE_ALL, outputs, *inputs]
-        ours, theirs = compare("hotswap rewrite", command, inputs, options.rounds)
+        saving, discarding = (
+            [sys.executable, "-c", REWRITE_ALL, to, *inputs] for to in (outputs, os.devnull)
+        )
+        ours, theirs = compare(
+            "hotswap rewrite", saving if options.write else discarding, inputs, options.rounds
+        )
+        measure("hotswap rewrite", saving)
         after = sum(path.stat().st_size for path in Path(outputs).iterdir())
     print(f"{'times as fast':<20}{theirs.wall / ours.wall:>10.2f}{theirs.cpu / ours.cpu:>10.2f}")
     print(f"{len(inputs)} objects, {before:,} -> {after:,} bytes ({after / before - 1:+.1%})")

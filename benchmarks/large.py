@@ -34,7 +34,7 @@ def main() -> None:
             "rewrite",
             path,
             "-o",
-            Path(directory, "out"),
+            os.devnull,
         ]
         ours, theirs = compare("hotswap rewrite", command, [path], options.rounds)
         size, peak = os.path.getsize(path), peak_bytes(command)

@@ -45,7 +45,7 @@ class Editor:
         self.warnings: list[str] = []  # of the last `finish`
 
     def write(self, address: int, words: Sequence[int] | NDArray[np.integer]) -> None:
-        """Overwrite consecutive words of the existing code. An array for a whole section is kept, not copied."""
+        """Overwrite consecutive words of the existing code. A whole section is kept, not copied."""
         position = bisect_right(self._code_starts, address) - 1
         if position < 0 or address % 4 or address + 4 * len(words) > self._obj.code_sections[position].end:
             raise ValueError(f"{len(words)} words at {address:#x} are not within a code section")

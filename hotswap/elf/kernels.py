@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,8 +58,9 @@ class Kernels:
     ) -> None:
         self._metadata = metadata
         rows = symbols.select(STT_OBJECT, [section for section in sections if section.allocated])
-        named = zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), strict=True)
-        found = sorted(pair for pair in dict.fromkeys(named) if pair[1].endswith(SUFFIX))
+        named = sorted(zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), strict=True))
+        # Names run to hundreds of bytes, so comparing neighbours is quicker than hashing.
+        found = [pair for pair, _ in groupby(named) if pair[1].endswith(SUFFIX)]
         self._symbols = [name for _, name in found]
         self.descriptors: Integers = np.array([address for address, _ in found], np.int64)
 

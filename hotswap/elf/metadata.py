@@ -1,4 +1,4 @@
-"""The MessagePack metadata notes: checked and indexed in one pass, then edited as bytes.
+"""The MessagePack metadata notes: checked in one pass, indexed on demand, and edited as bytes.
 
 A note can pass a megabyte, nearly all of it argument lists that nobody asks for. The index records where
 the few editable fields lie, so neither reading nor writing builds the whole document.
@@ -6,6 +6,8 @@ the few editable fields lie, so neither reading nor writing builds the whole doc
 
 import struct
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgpack
@@ -37,6 +39,7 @@ _OTHER_TYPES = {
     b".vgpr_spill_count": int, b".language": bytes,
 }  # fmt: skip
 _ARGUMENT_TYPES = {b".offset": int, b".size": int, b".value_kind": bytes, b".name": bytes}
+_ARGS_KEY = b"\xa5.args"
 _TYPE_NAMES = {int: "an integer", bytes: "a string"}
 _INTEGER_TAGS = {2: b"\xcc", 3: b"\xcd", 5: b"\xce", 9: b"\xcf"}
 
@@ -69,21 +72,20 @@ class Metadata:
     def __init__(self, data: bytes, sections: Sequence[Section]) -> None:
         self._data = data
         self._entries: list[tuple[int, int]] = []
-        self._fields: dict[bytes, list[tuple[int, int, int, Any]]] = {key: [] for key in _INDEXED}
+        self._keys: set[bytes] = set()
+        self._shape: object = None
+        self._places: list[int] = []
         self._good_arguments: set[bytes] = set()
         self.notes = [note for s in sections if s.type == SHT_NOTE for note in _find_notes(data, s)]
         for note in self.notes:
             try:
-                self._index_note(note)
+                self._check_note(note)
             except msgpack.StackError:
                 raise _malformed(f"nested more than {MAX_NESTING} deep") from None
             except msgpack.OutOfData:
                 raise _malformed("the document is cut short") from None
             except (ValueError, OverflowError) as error:
                 raise _malformed(printable(str(error)[:200]) or "not MessagePack") from None
-        for key in (SGPR_COUNT, VGPR_COUNT, MAX_WORKGROUP_SIZE):
-            if not all(0 <= field[3] < MAX_COUNT for field in self._fields[key]):
-                raise _malformed(f"{key.decode()} is out of range")
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -94,7 +96,7 @@ class Metadata:
         return decoded
 
     def fields(self, key: bytes) -> list[Field]:
-        return list(map(Field._make, self._fields[key]))
+        return list(map(Field._make, self._fields[key])) if key in self._keys else []
 
     def strings(self, key: bytes) -> dict[int, bytes]:
         """A key's value by entry, for the entries that have it."""
@@ -137,7 +139,7 @@ class Metadata:
         struct.pack_into("<I", header, 4, len(document))
         return b"".join([header, document, bytes(-len(document) % _note_alignment(note.section))])
 
-    def _index_note(self, note: Note) -> None:
+    def _check_note(self, note: Note) -> None:
         document = memoryview(self._data)[note.start : note.end]
         # Skipping allocates nothing, and proves that every declared length is real before anything is built.
         probe = _unpacker(document)
@@ -153,7 +155,7 @@ class Metadata:
             if self._data[note.start + reader.tell()] not in (*range(0x90, 0xA0), 0xDC, 0xDD):
                 raise _malformed("amdhsa.kernels is not an array")
             for _ in range(reader.read_array_header()):
-                self._index_kernel(reader, note.start)
+                self._check_kernel(reader, note.start)
 
     def _map_length(self, reader: msgpack.Unpacker, base: int, what: str) -> int:
         tag = self._data[base + reader.tell()]
@@ -161,29 +163,56 @@ class Metadata:
             raise _malformed(f"{what} is not a map")
         return int(reader.read_map_header())
 
-    def _index_kernel(self, reader: msgpack.Unpacker, base: int) -> None:
-        unpack, tell, fields = reader.unpack, reader.tell, self._fields
-        entry, entry_start = len(self._entries), base + tell()
-        for _ in range(self._map_length(reader, base, "a kernel's entry")):
-            key = unpack()
-            if type(key) is not bytes:
-                _check_key(key)
-            if key in fields:
-                start = base + tell()
-                value = unpack()
-                if type(value) is not _INDEXED[key]:
-                    raise _wrong_type(key, _INDEXED[key])
-                fields[key].append((entry, start, base + tell(), value))
-            elif key in _OTHER_TYPES:
-                if type(unpack()) is not _OTHER_TYPES[key]:
-                    raise _wrong_type(key, _OTHER_TYPES[key])
-            elif key == b".args":
-                start = base + tell()
-                reader.skip()
-                self._check_arguments(self._data[start : base + tell()])
-            elif type(value := unpack()) in (list, dict):
+    def _check_kernel(self, reader: msgpack.Unpacker, base: int) -> None:
+        start = base + reader.tell()
+        length = self._map_length(reader, base, "a kernel's entry")
+        if length and self._data.startswith(_ARGS_KEY, first := base + reader.tell()):
+            reader.skip()
+            reader.skip()
+            self._check_arguments(self._data[first + len(_ARGS_KEY) : base + reader.tell()])
+            length -= 1
+        items = list(islice(reader, 2 * length))
+        # Entries nearly all have the same keys and types, which need checking only once.
+        shape = items[::2], list(map(type, items))
+        if shape != self._shape:
+            self._shape, self._places = shape, self._check_shape(items)
+        for place in self._places:
+            value = items[place]
+            if type(value) is int:
+                if not 0 <= value < MAX_COUNT:
+                    raise _malformed(f"{items[place - 1].decode()} is out of range")
+            elif items[place - 1] == b".args":
+                self._check_arguments(msgpack.packb(value))
+            else:
                 _check_nesting(value)
-        self._entries.append((entry_start, base + tell()))
+        self._entries.append((start, base + reader.tell()))
+
+    def _check_shape(self, items: list[Any]) -> list[int]:
+        """Returns the places of the values that must be looked at in every entry."""
+        places = []
+        for place in range(1, len(items), 2):
+            key, kind = _check_key(items[place - 1]), type(items[place])
+            if kind is not (expected := _INDEXED.get(key) or _OTHER_TYPES.get(key, kind)):
+                raise _wrong_type(key, expected)
+            if key == b".args" or kind in (list, dict) or _INDEXED.get(key) is int:
+                places.append(place)
+            self._keys.add(key)
+        return places
+
+    @cached_property
+    def _fields(self) -> dict[bytes, list[tuple[int, int, int, Any]]]:
+        fields: dict[bytes, list[tuple[int, int, int, Any]]] = {key: [] for key in _INDEXED}
+        for entry, (base, end) in enumerate(self._entries):
+            reader = msgpack.Unpacker(raw=True, read_size=end - base, max_buffer_size=end - base)
+            reader.feed(self._data[base:end])
+            unpack, skip, tell = reader.unpack, reader.skip, reader.tell
+            for _ in range(reader.read_map_header()):
+                if (key := unpack()) in fields:
+                    start, value = tell(), unpack()
+                    fields[key].append((entry, base + start, base + tell(), value))
+                else:
+                    skip()
+        return fields
 
     def _check_arguments(self, encoded: bytes) -> None:
         # Instances of one template share an argument list, so few lists are decoded.

@@ -42,8 +42,9 @@ class Instruction:
     instruction are its words.
     """
 
-    __slots__ = ("known_effects", "modifiers", "opcode", "operands")
+    __slots__ = ("known_effects", "modifiers", "name", "opcode", "operands")
     opcode: Opcode
+    name: str
     operands: tuple[Operand, ...]
     modifiers: Mapping[str, int]
     known_effects: "Effects | None"  # kept by `effects`
@@ -53,13 +54,10 @@ class Instruction:
     ) -> None:
         assign = object.__setattr__
         assign(self, "opcode", opcode)
+        assign(self, "name", opcode.name)
         assign(self, "operands", operands)
         assign(self, "modifiers", MappingProxyType(modifiers) if modifiers else _NO_MODIFIERS)
         assign(self, "known_effects", None)
-
-    @property
-    def name(self) -> str:
-        return self.opcode.name
 
     def modifier(self, name: str) -> int:
         """A modifier's value: its default if it is not set, and 0 if the opcode does not have it."""

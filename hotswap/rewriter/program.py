@@ -1,6 +1,6 @@
 """An object's code, with each analysis run only if something asks for it."""
 
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from hotswap.elf import CodeObject
 from hotswap.rewriter.flow import Flow
@@ -19,7 +19,10 @@ class Program:
         self.flow = Flow(code_object, self.text)
         self.code, self.functions = self.flow.code, self.flow.functions
         self.paths = Paths(self.flow)
-        self.modes = Modes(self.flow, lambda: self.graph)
+        # No reference leads back here, so the arrays are freed at once and the next object reuses their
+        # memory.
+        self._build_graph = cache(partial(Graph, self.flow))
+        self.modes = Modes(self.flow, self._build_graph)
         self._vectors: dict[int, Vectors] = {}
 
     def family_of(self, index: int) -> int:
@@ -32,7 +35,7 @@ class Program:
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self.flow)
+        return self._build_graph()
 
     @cached_property
     def scalars(self) -> Scalars:

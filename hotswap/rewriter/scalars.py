@@ -195,7 +195,7 @@ class Scalars:
     def _leaving(self) -> Indices:
         """Jumps that may go anywhere, even out of the object."""
         returns = self._graph.returns
-        return returns.compress(~self._flow.is_return(returns))
+        return indices(returns[~self._flow.is_return(returns)])
 
     def _busy(self, family: int) -> Dataflow:
         if family not in self._business:

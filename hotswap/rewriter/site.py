@@ -79,7 +79,7 @@ class Visit:
         """Where the bank mode is in doubt, a replacement is right if every possible mode leads to it."""
         first = _Attempt(self, self.modes[0], use_fallbacks)
         outcome = first.run()
-        if first.uses_banks and not outcome.refusal:
+        if len(self.modes) > 1 and first.uses_banks and not outcome.refusal:
             for mode in self.modes[1:]:
                 other = _Attempt(self, mode, use_fallbacks).run()
                 if other != outcome and not first.is_impossible_in(mode):
@@ -149,7 +149,9 @@ class _Attempt:
             )
         if words == self._visit.words or not words:
             return Outcome(warnings=tuple(self._warnings))
-        sgprs, vgprs = (scratch.held(self._grants, kind).bit_length() for kind in (Sgpr, Vgpr))
+        sgprs = vgprs = 0
+        if self._grants:
+            sgprs, vgprs = (scratch.held(self._grants, kind).bit_length() for kind in (Sgpr, Vgpr))
         notes = tuple(self._rounding), tuple(self._warnings)
         has_matrix = any(instruction.opcode.unit is MATRIX for instruction in self._emitted)
         return Outcome(tuple(self._matched), words, "", sgprs, vgprs, has_matrix, *notes)
@@ -217,7 +219,7 @@ class _Attempt:
             effect = effects(instruction)
             changed |= effect.scalar_writes
             computed |= effect.vector_writes if instruction.opcode.unit in COMPUTES else 0
-        changed &= SGPRS & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
+        changed &= changed and SGPRS & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
         # A load may follow another into the same register with no wait, but a VALU instruction may not.
         must_drain = original.opcode.unit not in COMPUTES and bool(computed & own.vector_writes)
         if self._grants or must_drain:

@@ -43,16 +43,20 @@ class Spaced:
         islands = Islands(dict(zip(after.tolist(), extra.values(), strict=True)), self._find_berths)
         sources = self._own_positions(flow.sources[is_inner])
         goals, stuck = islands.route(sources, draft.position(code.starts[flow.targets[is_inner]]))
-        obstacles.add(owners[is_inner][np.isin(sources, stuck)], "a branch would be out of range")
+        obstacles.add(owners[is_inner][find(np.sort(stuck), sources) >= 0], "a branch would be out of range")
 
         spacing = self._spacing = islands.spacing
-        self.words = np.insert(draft.words, np.repeat(spacing.positions, spacing.sizes), S_CODE_END)
+        # Only branches and address sequences are changed, and trampolines copy neither, so the draft can be
+        # shared.
+        self.words = draft.words
+        if spacing.counts:
+            self.words = np.insert(draft.words, np.repeat(spacing.positions, spacing.sizes), S_CODE_END)
         self.aim(flow.sources[is_inner], spacing(sources), goals - spacing(sources) - 1)
         for first, words in islands.words():
             self.words[first : first + len(words)] = words
 
         self.origins = draft.origin(spacing.positions)  # the original positions before which room was made
-        is_island = np.isin(spacing.positions, list(islands.destinations))
+        is_island = find(indices(sorted(islands.destinations)), spacing.positions) >= 0
         hosts = functions.of(np.searchsorted(code.starts, self.origins[is_island]))
         self.added_jumps = np.zeros(len(functions), np.int64)
         np.add.at(self.added_jumps, hosts, spacing.sizes[is_island])

@@ -72,7 +72,7 @@ def with_replay_waits(instructions: Sequence[Instruction], replayable: int) -> l
             result.append(op.s_wait_xcnt(0))
             replayable = vectors = 0
         result.append(instruction)
-        if instruction == op.s_wait_xcnt(0):
+        if instruction.name == "s_wait_xcnt" and not instruction.operands[0]:
             replayable = vectors = 0
         elif instruction.opcode.unit in REPLAYS:
             replayable |= effect.scalar_reads
