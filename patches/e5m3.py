@@ -22,6 +22,7 @@ UPPER_HALF = 0b1000  # of op_sel
     summary="Does an E5M3 conversion, which A0 takes for E4M3, with other instructions",
     exact=True,
     evidence="Both of AMD's rewriters; the newer is followed on negative inputs and overflow",
+    sieve=lambda first, _: first & 1 << 15 != 0,  # clamp
 )
 def convert(site: Site) -> list[Instruction] | None:
     conversion = site.instruction

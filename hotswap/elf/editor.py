@@ -41,6 +41,7 @@ class Editor:
         self._vgprs = np.zeros(len(obj.kernels), np.int64)
         self._entries = obj.kernels.entries.copy()
         self._marked = False
+        self._rooms: list[Room] = []
         self._code_map: CodeMap | None = None
         self.warnings: list[str] = []  # of the last `finish`
 
@@ -75,7 +76,10 @@ class Editor:
 
     def rooms(self) -> list[Room]:
         """Where appended code can start, best first. The last room is a new segment, and anything fits."""
-        return [room for room in (growth_room(self._obj), segment_room(self._obj)) if room]
+        self._rooms = self._rooms or [
+            room for room in (growth_room(self._obj), segment_room(self._obj)) if room
+        ]
+        return list(self._rooms)
 
     def append_code(self, room: Room, words: ArrayLike) -> None:
         """Add code in one of `rooms`. It must end in enough `s_code_end` to cover instruction prefetch."""

@@ -102,7 +102,7 @@ def _movable_segment(obj: CodeObject) -> Segment | None:
     if any(section != dynamic and section.name != ".relro_padding" for section in members):
         return None
     symbols = obj.symbols
-    inside = np.isin(symbols.sections, [section.number for section in members])
+    inside = (symbols.sections[:, None] == [section.number for section in members]).any(axis=1)
     if set(symbols.raw_names(np.flatnonzero(inside & (symbols.types != STT_SECTION)))) - {b"_DYNAMIC"}:
         return None
     named = np.concatenate([obj.relocations["offset"], obj.relocations["value"]])
@@ -172,7 +172,7 @@ class Layout:
             )
         for number in self._obj.symbols.tables:
             table = np.frombuffer(self.contents(number), SYMBOL).copy()
-            table["value"][np.isin(table["section"], members)] += distance
+            table["value"][(table["section"][:, None] == members).any(axis=1)] += distance
             self.replace(number, table.tobytes())
 
     def add_code_section(self, code: Buffer) -> None:

@@ -1,7 +1,7 @@
 """Between words and instruction records."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from .formats import (
     DPP_SELECTORS,
@@ -78,12 +78,28 @@ def decode(words: Sequence[int], mode: int = 0) -> Instruction:
         width = spec.width_in(bits) if spec.sized_by else spec.width
         operand = _register_or_constant(kind, field, width, mode >> spec.bank_shift & 3)
         operands.append(operand or _literal(layout, spec, field, bits))
-    modifiers = {}
-    if changed := (bits ^ layout.template) & layout.modifier_mask:
-        for name, modifier in layout.modifiers.items():
-            if changed & modifier.field.encoding_mask:
-                modifiers[name] = (modifier.field.extract(bits) ^ modifier.sign_bit) - modifier.sign_bit
-    return Instruction(opcode, tuple(operands), modifiers)
+    return Instruction(opcode, tuple(operands), _modifiers(layout, bits & layout.modifier_mask))
+
+
+@lru_cache(maxsize=1 << 12)
+def _modifiers(layout: Layout, bits: int) -> dict[str, int]:
+    return {
+        name: (modifier.field.extract(bits) ^ modifier.sign_bit) - modifier.sign_bit
+        for name, modifier in layout.modifiers.items()
+        if (bits ^ layout.template) & modifier.field.encoding_mask
+    }
+
+
+@lru_cache(maxsize=1 << 12)
+def _modifier_bits(layout: Layout, modifiers: tuple[tuple[str, int], ...]) -> int:
+    """The bits that differ from the template."""
+    bits = 0
+    for name, value in modifiers:
+        modifier = layout.modifiers[name]
+        bits ^= modifier.field.deposit(value ^ modifier.default)
+        if name == "fi" and layout.dpp == 8:
+            bits ^= modifier.field.encoding_mask >> 1  # selector 233 becomes 234
+    return bits
 
 
 @cache
@@ -113,12 +129,7 @@ def encode(instruction: Instruction) -> tuple[int, ...]:
     if not opcode.id:
         return tuple(word for word in instruction.operands if isinstance(word, int))
     layout = opcode.layout
-    bits, literal_words = opcode.template, 0
-    for name, value in instruction.modifiers.items():
-        modifier = layout.modifiers[name]
-        bits ^= modifier.field.deposit(value ^ modifier.default)
-        if name == "fi" and layout.dpp == 8:
-            bits ^= modifier.field.encoding_mask >> 1  # selector 233 becomes 234
+    bits, literal_words = opcode.template ^ _modifier_bits(layout, tuple(instruction.modifiers.items())), 0
     halves = bits >> VIRTUAL_OP_SEL
     for spec, operand in zip(layout.operands, instruction.operands, strict=True):
         if isinstance(operand, Vgpr):

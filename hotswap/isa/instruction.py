@@ -188,8 +188,9 @@ def checked(
             raise ValueError(f"takes {len(layout.operands)} operands ({wanted}), not {len(arguments)}")
         if "sve" in layout.modifiers:
             modifiers = {**modifiers, "sve": arguments[layout.places["vaddr"]] != NULL}
-        values = _checked_modifiers(layout, modifiers) if modifiers else {}
-        bits = _sizing_bits(layout, arguments, values) if layout.sized else 0
+        values, bits = _checked_modifiers(layout, **modifiers)
+        if layout.sized and "saddr" in layout.places and arguments[layout.places["saddr"]] == NULL:
+            bits |= NULL.index
         operands: list[Operand] = []
         for place, (spec, argument) in enumerate(zip(layout.operands, arguments, strict=True)):
             width = spec.width_in(bits) if spec.sized_by else spec.width
@@ -203,7 +204,9 @@ def checked(
     return Instruction(opcode, tuple(operands), values)
 
 
-def _checked_modifiers(layout: Layout, modifiers: Mapping[str, Argument]) -> dict[str, int]:
+@lru_cache(maxsize=1 << 12, typed=True)
+def _checked_modifiers(layout: Layout, /, **modifiers: Argument) -> tuple[dict[str, int], int]:
+    """Those that differ from their defaults, and their bits, on which the width of an operand may depend."""
     values = {}
     for name, argument in modifiers.items():
         spec = layout.modifiers.get(name)
@@ -216,20 +219,13 @@ def _checked_modifiers(layout: Layout, modifiers: Mapping[str, Argument]) -> dic
             raise ValueError(f"{name}={value} is outside {limits}")
         if value != spec.default:
             values[name] = value
-    return values
+    return values, sum(layout.modifiers[name].field.deposit(value) for name, value in values.items())
 
 
 def _integer(name: str, argument: object) -> int:
     if not hasattr(argument, "__index__"):
         raise ValueError(f"{name} must be an integer, not {argument!r}")
     return int(as_integer(argument))
-
-
-def _sizing_bits(layout: Layout, arguments: Sequence[Argument], modifiers: dict[str, int]) -> int:
-    bits = sum(layout.modifiers[name].field.deposit(value) for name, value in modifiers.items())
-    if "saddr" in layout.places and arguments[layout.places["saddr"]] == NULL:
-        bits |= NULL.index
-    return bits
 
 
 @lru_cache(maxsize=1 << 14, typed=True)
@@ -296,8 +292,7 @@ def _check_register(spec: OperandSpec, width: int, register: Vgpr | Sgpr) -> Non
 
 
 def _check_together(layout: Layout, operands: list[Operand], modifiers: dict[str, int]) -> None:
-    literals = [operand for operand in operands if isinstance(operand, Literal)]
-    if len(literals) > 1 and len(set(literals)) > 1:
+    if Literal in map(type, operands) and len({each for each in operands if isinstance(each, Literal)}) > 1:
         raise ValueError("can have only one literal")
     for spec, operand in zip(layout.operands, operands, strict=True):
         if spec.kind == "opposite":

@@ -11,7 +11,7 @@ import numpy as np
 
 from hotswap.elf import CodeMap
 from hotswap.rewriter import jumps
-from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, flagged, indices
+from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, find, flagged, indices
 from hotswap.rewriter.draft import Draft
 from hotswap.rewriter.entries import LONGEST_ENTRY_JUMP, EntryJumps
 from hotswap.rewriter.obstacles import Extents, Obstacles
@@ -40,7 +40,9 @@ class Inline:
         """Give out the addresses, appending from `start` on."""
         self._find_addresses(start)
         self._aim_outward(*self._spaced.outward)
-        failed = self._references.repair(Locator(self._words, self._place, self._address, self._follow))
+        failed = self._references.repair(
+            Locator(self._words, self._spaced.place, self._address, self._follow)
+        )
         self._obstacles.add(
             self._program.functions.of(indices(failed)), "a prefetch would be out of reach of its target"
         )
@@ -132,32 +134,25 @@ class Inline:
         self._obstacles.add(owners[is_far], "a branch to another function would be out of range")
         self._spaced.aim(branches, places, distances)
 
-    def _place(self, index: int) -> int:
-        return int(self._spaced.place(indices([index]))[0])
+    def _address(self, instructions: Indices) -> Indices:
+        rows = self.functions.searchsorted(self._program.functions.of(instructions))
+        return indices(4 * (self._spaced.place(instructions) - self._firsts[rows] + self.addresses[rows]))
 
-    def _address(self, index: int) -> int:
-        row = int(self.functions.searchsorted(self._program.functions.of(indices([index]))[0]))
-        return 4 * int(self._place(index) - self._firsts[row] + self.addresses[row])
-
-    def _follow(self, index: int, address: int) -> int:
-        """Where the code that was at `address` now is, as seen from an instruction."""
+    def _follow(self, instructions: Indices, addresses: Indices) -> Indices:
+        """Where the code that was at each address now is, as seen from each instruction."""
         program, starts = self._program, self._program.code.starts
-        position = int(program.text.positions(indices([address & ~3]))[0])
-        function = int(program.functions.at(indices([address]))[0])
-        if position < 0 or position >= self._extents.ends[function]:
-            return self._follow_past_end(int(program.functions.of(indices([index]))[0]), address)
-        if not self._is_inline[function]:
-            return address
-        row = int(self.functions.searchsorted(function))
-        holder = starts[starts.searchsorted(indices([position]), "right") - 1]
-        place = self._spaced.start(holder)[0] + position - holder[0]
-        return 4 * int(place - self._firsts[row] + self.addresses[row]) + address % 4
+        positions, functions = program.text.positions(addresses & ~3), program.functions.at(addresses)
+        rows = find(self.functions, functions)
+        holders = starts[starts.searchsorted(positions, "right") - 1]
+        places = self._spaced.start(holders) + positions - holders
+        moved = 4 * (places - self._firsts[rows] + self.addresses[rows]) + addresses % 4
+        is_code = (positions >= 0) & (positions < self._extents.ends[functions])
+        elsewhere = self._follow_past_end(program.functions.of(instructions), addresses)
+        return np.where(is_code, np.where(rows >= 0, moved, addresses), elsewhere)
 
-    def _follow_past_end(self, function: int, address: int) -> int:
-        """An address after the function, where no code is, keeps its distance from the function's end."""
-        functions, row = self._program.functions, int(self.functions.searchsorted(function))
-        length = 4 * int(self._extents.ends[function] - functions.starts[function])
-        beyond = address - int(functions.addresses[function]) - length
-        if beyond < 0:
-            return address
-        return min(4 * int(self.addresses[row] + self._sizes[row]) + beyond, max(address, 4 * self.end))
+    def _follow_past_end(self, owners: Indices, addresses: Indices) -> Indices:
+        """An address after a function, where no code is, keeps its distance from the function's end."""
+        functions, rows = self._program.functions, self.functions.searchsorted(owners)
+        beyond = addresses - functions.addresses[owners] - 4 * (self._extents.ends - functions.starts)[owners]
+        moved = 4 * (self.addresses[rows] + self._sizes[rows]) + beyond
+        return np.where(beyond < 0, addresses, np.minimum(moved, np.maximum(addresses, 4 * self.end)))

@@ -78,7 +78,7 @@ class Scalars:
         """Every register that the family touches. The others are free throughout it."""
         if family not in self._named:
             _, reads, writes = self._accesses(family)
-            is_open = family in self._graph.family_of(self._exported)
+            is_open = len(self._exported) and family in self._graph.family_of(self._exported)
             self._named[family] = TRACKED if is_open else _union(reads) | _union(writes)
         return self._named[family]
 

@@ -188,6 +188,7 @@ def test_every_entry_of_a_kernel_is_raised_in_whichever_note_it_is():
 
 def test_raising_500_kernels_decodes_no_metadata_again(monkeypatch):
     obj, needed = CodeObject(kernels(500, sgprs=8)), 9 + np.arange(500) % 90
+    assert obj.kernels.sgpr_counts.tolist() == [8] * 500
     with monkeypatch.context() as patch:
         patch.delattr(msgpack, "Unpacker")
         patch.delattr(msgpack, "unpackb")
