@@ -1,0 +1,184 @@
+"""The tile language: `from hotswap.compiler import tile`."""
+
+import builtins
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from hotswap.compiler import ir, values
+from hotswap.compiler.builder import current, misuse
+from hotswap.compiler.control import Range, with_regions
+from hotswap.compiler.kernel import Declared, Kernel
+from hotswap.compiler.target import MOST_WAVES
+from hotswap.compiler.values import Pointer, Traced, checked, elementwise, traced
+
+__all__ = [
+    *("kernel", "function", "launch", "pointer", "size", "multiple_of"),
+    *("int32", "float32", "float16", "int8", "uint8", "uint64", "fp8", "bf8", "fp4"),
+    *("workgroup_id", "thread_id", "wave_id", "lane_id", "range", "cdiv"),
+    *(
+        "load",
+        "store",
+        "lds",
+        "barrier",
+        "concat",
+        "where",
+        "minimum",
+        "maximum",
+        "fma",
+        "sqrt",
+        "exp2",
+        "ballot",
+    ),
+    *("zeros", "load_a", "load_b", "load_accumulator", "load_scales", "store_tile", "mma"),
+]
+
+int32, float32, float16 = ir.INT32, ir.FLOAT32, ir.FLOAT16
+int8, uint8, uint64, fp8, bf8, fp4 = ir.INT8, ir.UINT8, ir.UINT64, ir.FP8, ir.BF8, ir.FP4
+size = Declared(None, 1, is_size=True)
+
+
+def kernel(body: Callable[..., None]) -> Kernel:
+    """Annotated parameters are the kernel's arguments. Keyword-only ones are its configuration."""
+    return Kernel(body, function(body))
+
+
+def function(body: Callable[..., Any]) -> Callable[..., Any]:
+    """Lets a helper have run-time loops and `if`. Other helpers need no decorator."""
+    return with_regions(
+        body, {"range": _any_range, "min": _builtin(min, minimum), "max": _builtin(max, maximum)}
+    )
+
+
+def pointer(element: ir.Element) -> Declared:
+    """An argument that points to global memory, aligned to 16 bytes."""
+    if not isinstance(element, ir.Element):
+        raise misuse("bad-type", f"a pointer needs an element type, not {element!r}")
+    return Declared(element, 16, is_size=False)
+
+
+def multiple_of(number: int) -> Declared:
+    """A size argument that `number` divides. A launch that breaks the promise is refused."""
+    if not isinstance(number, int) or not 0 < number < 1 << 31:
+        raise misuse("bad-type", f"multiple_of needs a positive integer, not {number!r}")
+    return Declared(None, number, is_size=True)
+
+
+def launch(grid: Any = 1, *, waves: int = 1) -> None:
+    """The number of workgroups along up to three axes, and the waves of 32 lanes in each. It comes first."""
+    module, axes = current().module, grid if isinstance(grid, tuple | list) else (grid,)
+    if module.grid or any(each.name in ("thread_id", "wave_id") for each in module.body.walk()):
+        raise misuse("bad-launch", "tile.launch must be called once, before thread_id and wave_id")
+    if not isinstance(waves, int) or not 0 < waves <= MOST_WAVES or not 0 < len(axes) <= 3:
+        raise misuse("bad-launch", f"a launch has 1 to 3 axes, and 1 to {MOST_WAVES} waves in a workgroup")
+    module.waves, module.grid = waves, [checked(each, int32, "a grid's size") for each in (*axes, 1, 1)[:3]]
+
+
+def workgroup_id(axis: int = 0) -> Traced:
+    if axis not in (0, 1, 2):
+        raise misuse("bad-launch", "an axis is 0, 1 or 2")
+    return _coordinate("workgroup_id", axis=axis)
+
+
+def thread_id() -> Traced:
+    return _coordinate("thread_id")
+
+
+def wave_id() -> Traced:
+    return _coordinate("wave_id")
+
+
+def lane_id() -> Traced:
+    return _coordinate("lane_id")
+
+
+def range(start: Any, stop: Any = None, step: int = 1, *, schedule: str | None = None) -> Range:
+    """A loop that stays rolled even if its bounds are constants."""
+    if isinstance(step, Traced) or not isinstance(step, int) or not 0 < step < 1 << 31:
+        raise misuse("bad-loop", "a run-time loop's step must be a positive constant")
+    return Range(0, start, step, schedule) if stop is None else Range(start, stop, step, schedule)
+
+
+def cdiv(dividend: Any, divisor: Any) -> Any:
+    return (dividend + (divisor - 1)) // divisor
+
+
+def load(source: Pointer, index: Any = 0, *, count: int = 1, mask: Any = None, other: Any = 0) -> Traced:
+    """`count` neighbouring elements in each lane. Lanes outside the mask read nothing, and get `other`."""
+    loaded = values.load(source, index, count, mask)
+    is_zero = isinstance(other, int) and other == 0
+    return loaded if mask is None or is_zero else where(mask, loaded, other).to(loaded.element)
+
+
+def store(target: Pointer, index: Any, value: Any, *, mask: Any = None) -> None:
+    values.store(target, index, value, mask)
+
+
+def lds(element: ir.Element, count: int) -> Pointer:
+    """Reserve memory that the workgroup shares."""
+    if (
+        not isinstance(element, ir.Element)
+        or not isinstance(count, int)
+        or count <= 0
+        or current().is_in_loop
+    ):
+        raise misuse("bad-lds", "tile.lds takes an element type and a constant count, outside any loop")
+    return Pointer(current().value("lds", [], ir.Type(ir.ADDRESS), bytes=count * element.bits // 8), element)
+
+
+def barrier() -> None:
+    """Every wave waits here, and then sees what the others stored before."""
+    if current().masks:
+        raise misuse("divergent-barrier", "a barrier cannot be under a run-time `if`")
+    current().effect("barrier", [])
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
+    return elementwise("select", chosen, otherwise, mask=condition)
+
+
+def minimum(first: Any, second: Any) -> Traced:
+    return elementwise("min", first, second)
+
+
+def maximum(first: Any, second: Any) -> Traced:
+    return elementwise("max", first, second)
+
+
+def fma(first: Any, second: Any, addend: Any) -> Traced:
+    """`first * second + addend`, rounded once. Nothing else is ever fused."""
+    return elementwise("fma", first, second, addend)
+
+
+def sqrt(value: Any) -> Traced:
+    return elementwise("sqrt", value)
+
+
+def exp2(value: Any) -> Traced:
+    return elementwise("exp2", value)
+
+
+def ballot(mask: Any) -> Traced:
+    """A bit for each lane, as a uint64 whose upper half is zero."""
+    lanes = traced(mask, ir.BOOL) & Traced(current().masks[-1]) if current().masks else mask
+    return Traced(current().value("ballot", [checked(lanes, ir.BOOL, "a ballot's operand")], ir.Type(uint64)))
+
+
+def _coordinate(name: str, **attributes: int) -> Traced:
+    return Traced(current().value(name, [], ir.Type(int32), **attributes))
+
+
+def _any_range(*bounds: Any) -> Any:
+    return range(*bounds) if any(isinstance(each, Traced) for each in bounds) else builtins.range(*bounds)
+
+
+def _builtin(plain: Callable[..., Any], pairwise: Callable[[Any, Any], Traced]) -> Callable[..., Any]:
+    def either(*arguments: Any, **options: Any) -> Any:
+        items = list(arguments[0]) if len(arguments) == 1 else arguments
+        return (
+            reduce(pairwise, items)
+            if any(isinstance(each, Traced) for each in items)
+            else plain(items, **options)
+        )
+
+    return either
