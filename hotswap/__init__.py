@@ -18,8 +18,8 @@ _HOMES |= {"Verification": "hotswap.verifier.verdict", "verify": "hotswap.verifi
 
 
 def __getattr__(name: str) -> object:
-    if name == "emulator":
-        return import_module("hotswap.emulator")
+    if name in ("compiler", "emulator"):
+        return import_module(f"hotswap.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'hotswap' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

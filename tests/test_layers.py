@@ -26,7 +26,7 @@ ALLOWED = {
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
-TOP = {"__init__", "__main__", "cli"}
+TOP = {"__init__", "__main__", "cli", "sweep"}
 
 
 def modules():

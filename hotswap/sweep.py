@@ -1,0 +1,119 @@
+"""Builds a kernel in many configurations, for B0 and for A0, and checks each build in the emulator."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from hotswap.compiler import Compiled, Rejection, compile
+from hotswap.compiler.cases import Case
+from hotswap.compiler.kernel import python_error
+from hotswap.elf import CodeObject
+from hotswap.emulator import launch
+from hotswap.errors import Error
+from hotswap.rewriter.pipeline import rewrite, scan
+
+MOST_CONFIGS = 10_000
+
+
+@dataclass
+class Row:
+    """`status` is "correct", "compiled" (there was nothing to run), "wrong", "rejected" or "unplannable"."""
+
+    kernel: str
+    case: str
+    config: dict[str, Any]
+    status: str = "compiled"
+    stage: str | None = None
+    kind: str | None = None
+    reason: str | None = None
+    instructions: dict[str, int] = field(default_factory=dict)  # in the object, for each build
+    executed: dict[str, int] = field(default_factory=dict)  # over all sizes
+    vgprs: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def has_failed(self) -> bool:
+        """A configuration that does not compile is an answer, not a failure."""
+        return self.status in ("wrong", "unplannable")
+
+
+def sweep(case: Case, overrides: Mapping[str, Sequence[Any]]) -> Iterator[Row]:
+    grid = {**case.configs, **overrides}
+    if problem := _planning_problem(case, grid):
+        yield Row(case.kernel.name, case.name, {}, "unplannable", "plan", *problem)
+        return
+    for values in itertools.product(*grid.values()):
+        row = Row(case.kernel.name, case.name, dict(zip(grid, values, strict=True)))
+        try:
+            _check(case, row)
+        except Rejection as rejection:
+            row.status = {"sample": "unplannable", "rewrite": "wrong", "run": "wrong"}.get(
+                rejection.stage, "rejected"
+            )
+            row.stage, row.kind, row.reason = rejection.stage, rejection.kind, str(rejection)
+        yield row
+
+
+def _planning_problem(case: Case, grid: Mapping[str, Sequence[Any]]) -> tuple[str, str] | None:
+    if odd := [key for key, values in grid.items() if not isinstance(values, list | tuple | range)]:
+        return "bad-configs", f"the values of {odd[0]} must be a list"
+    if empty := [key for key, values in grid.items() if not values]:
+        return "no-configs", f"there is no value for {empty[0]}"
+    if math.prod(map(len, grid.values())) > MOST_CONFIGS:
+        return "too-many-configs", f"there are more than {MOST_CONFIGS:,} combinations"
+    return ("no-samples", "the case has no sizes") if case.sample and not case.sizes else None
+
+
+def _check(case: Case, row: Row) -> None:
+    for_b0, native = (compile(case.kernel, target, row.config) for target in ("gfx1250-b0", "gfx1250-a0"))
+    with _stage("rewrite", "refused", "repaired"):
+        repaired = rewrite(for_b0.data).data
+    builds = {"b0": (for_b0, for_b0.data), "repaired": (for_b0, repaired), "native": (native, native.data)}
+    for build, (_, data) in builds.items():
+        row.instructions[build] = scan(data).instructions
+        row.vgprs[build] = int(CodeObject(data).kernels.allocated_vgprs[0])
+    for size, (build, (compiled, data)) in itertools.product(
+        case.sizes if case.sample else (), builds.items()
+    ):
+        args, expected = _sample(case, size, compiled)
+        options, label = compiled.launch_options(args), f"{build} at {size}" if size else build
+        with _stage("run", "fault", label):
+            run = launch(data, compiled.name, **options, stepping="b0" if build == "b0" else "a0")
+        row.executed[build] = row.executed.get(build, 0) + run.instructions
+        for name, (found, wanted) in expected.items():
+            if not (
+                is_close := np.isclose(found, wanted, case.tolerance, case.tolerance, equal_nan=True)
+            ).all():
+                at = tuple(np.argwhere(~is_close)[0].tolist())
+                raise Rejection(
+                    "run", "mismatch", f"{label}: {name}{list(at)} is {found[at]}, not {wanted[at]}"
+                )
+        row.status = "correct"
+
+
+def _sample(case: Case, size: Mapping[str, Any], compiled: Compiled) -> tuple[Sequence[Any], dict[str, Any]]:
+    """The arguments, and for some of them by name, the array and what it should come to hold."""
+    assert case.sample is not None
+    try:
+        args, expected = case.sample(np.random.default_rng(0), **size)
+        named = dict(zip((argument.name for argument in compiled.module.arguments), args, strict=True))
+        if not expected:
+            raise ValueError("the case expects nothing")
+        return args, {
+            name: (named[name], np.broadcast_to(wanted, named[name].shape))
+            for name, wanted in expected.items()
+        }
+    except Exception as error:  # the case is the user's own Python
+        raise Rejection("sample", "python-error", str(python_error(error, case.kernel.line.file))) from error
+
+
+@contextmanager
+def _stage(stage: str, kind: str, label: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Rejection(stage, kind, f"{label}: {str(error).splitlines()[0]}") from error
