@@ -11,6 +11,8 @@ Besides mnemonics, a step's name may be one of these, which need no instruction 
     barrier                  all LDS and global accesses finish, then the workgroup meets. With an SGPR
                              operand, only the waves where that is not 0 take part.
 
+The back end flattens each loop to `carry`, `loop`, the body, `carry` and `repeat`: see `flattening`.
+
 No step reads SCC or VCC or writes EXEC, so SALU steps may clobber SCC freely. A mask is one SGPR.
 """
 
@@ -19,12 +21,18 @@ from dataclasses import dataclass, field
 
 from hotswap.compiler.ir import Module
 from hotswap.compiler.rejection import Line
-from hotswap.isa import Constant, Sgpr, Vgpr
+from hotswap.isa import Constant, Opcode, Sgpr, Unit, Vgpr, opcode
+
+MOVES = ("slice", "concat", "copy", "carry")
+STRUCTURAL = (*MOVES, "live_in", "reserve_lds", "fence", "barrier", "loop", "repeat")
+MEMORY = (Unit.SMEM, Unit.DS, Unit.VMEM)
+
+Bank = type[Sgpr] | type[Vgpr]
 
 
 @dataclass(eq=False)
 class Virtual:
-    kind: type[Sgpr] | type[Vgpr]
+    kind: Bank
     count: int = 1
     line: Line | None = None  # where the value comes from, for refusals
 
@@ -37,6 +45,7 @@ class Step:
     """`results` and then `operands` are the instruction's operands in assembly order.
 
     A memory step with a `mask` runs only in those lanes, and a load gives 0 in the others.
+    With `is_tied`, the result overwrites the last operand, which the assembly syntax leaves out.
     """
 
     name: str
@@ -45,6 +54,19 @@ class Step:
     modifiers: dict[str, int] = field(default_factory=dict)
     mask: Virtual | None = None
     line: Line | None = None
+    is_tied: bool = False
+
+    @property
+    def opcode(self) -> Opcode | None:
+        return None if self.name in STRUCTURAL else opcode(self.name)
+
+    @property
+    def unit(self) -> Unit | None:
+        return None if self.name in STRUCTURAL else opcode(self.name).unit
+
+    @property
+    def inputs(self) -> list[Virtual]:
+        return [each for each in (*self.operands, self.mask) if isinstance(each, Virtual)]
 
 
 @dataclass(eq=False)
