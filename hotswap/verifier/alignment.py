@@ -326,7 +326,8 @@ class Alignment:
             self._note_prefetch(*pair, before.address, after.address)
         if before.prefetches and before.address != after.address:
             self.sites.spare(before.prefetches[-1] + 1, (), before.pair.mask, 0)
-        if (before.use == Use.TRANSFER) != (after.use == Use.TRANSFER):
+        # Edits may put the use of an address beyond where either reading looks.
+        if (before.use == Use.TRANSFER) != (after.use == Use.TRANSFER) and before.address != after.address:
             raise Mismatch("the address that it computes is no longer used in the same way")
         if before.use != Use.TRANSFER and not before.prefetches and before.address != after.address:
             raise Mismatch(f"it led to the address {before.address:#x}, and now leads to {after.address:#x}")

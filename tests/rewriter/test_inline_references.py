@@ -203,3 +203,8 @@ def test_program_counter_that_is_saved_keeps_its_value_and_forces_no_trampoline(
     saved = ["v_writelane_b32 v9, s4, 11", "v_writelane_b32 v9, s5, 12"]
     data = build(outgrown("main", ["s_get_pc_i64 s[4:5]", *prefetch, *saved, SITE, add(1)]), LAST)
     assert has_moved(rewritten(data, {"main": 1}), "main")
+
+
+def test_call_whose_address_is_computed_many_sites_earlier_verifies():
+    code = [address_of("callee", "a"), repeat(30, SITE), "s_swap_pc_i64 s[30:31], s[4:5]"]
+    rewritten(build(outgrown("main", code), ".function callee", add(3), RETURN), {"main": 3})
