@@ -75,6 +75,8 @@ class Algebra:
         if value in self._indices:
             return self._indices[value]
         known = self._facts[value]
+        if known.may_wrap:  # only a power of two still divides what has wrapped
+            return self._atom(value, LOWEST, HIGHEST, gcd(known.divisor, 1 << 30))
         if known.low == known.high or not known.divisor:
             return number(known.low if known.divisor else 0)
         return self._atom(value, known.low, known.high, known.divisor)
@@ -94,7 +96,8 @@ class Algebra:
             sides = (self._rounded(a, b)[0], b) if name == "lt" else (a, self._rounded(b, a)[0])
             self._masks[results[0]] = frozenset([(name, *sides)])
             return
-        form = self._arithmetic(name, a, b, may_wrap=self._facts[left].low == LOWEST)
+        known = self._facts[left]
+        form = self._arithmetic(name, a, b, may_wrap=known.may_wrap or known.low == LOWEST)
         if (
             form
             and len(form.terms) <= MOST_TERMS

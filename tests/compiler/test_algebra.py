@@ -33,11 +33,12 @@ def analyse(expressions):
         (lambda x, t, K: (t & 15, t % 16 + 2), 2),
         (lambda x, t, K: (4 * t // (K // 32), (4 * t + 3) // (K // 32)), 0),
         (lambda x, t, K: (4 * x % (K // 32), (4 * x + 3) % (K // 32)), 3),
-        (lambda x, t, K: (t, (32 * t + t % 16 + 16) // 32), 0),
+        (lambda x, t, K: (32 * t // 32, (32 * t + t % 16 + 16) // 32), 0),
         (lambda x, t, K: (t % 16, (t + 1) % 16), None),
         (lambda x, t, K: (4 * t % (K // 32), (4 * t + 4) % (K // 32)), None),
         (lambda x, t, K: (4 * t % t, (4 * t + 1) % t), None),
         (lambda x, t, K: (x, 4 * x // 4), None),  # the product may wrap
+        (lambda x, t, K: (t, 4 * t // 4), None),
     ],
 )
 def test_distance(pair, distance):
@@ -83,7 +84,7 @@ def random_family(seed):
 def test_every_proved_distance_holds_in_numpy():
     generator, proved = np.random.default_rng(0), 0
     x = generator.integers(-(1 << 31), 1 << 31, 500, np.int32)
-    t, K = generator.integers(0, 300, 500, np.int32), 256 * generator.integers(1, 6, 500, np.int32)
+    t, K = generator.integers(0, 1 << 31, 500, np.int32), 256 * generator.integers(1, 6, 500, np.int32)
     for seed in range(120):
         algebra, values = analyse(random_family(seed))
         for (a, first), (b, second) in combinations(
