@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from hotswap.compiler.machine import MEMORY, Bank, Step
 from hotswap.compiler.relations import Cell, cells, cells_read, origins, relations
+from hotswap.isa import Unit
 
 Times = int  # a bit for each time
 Contents = dict[Cell, Times]  # when a register holds what, by origin
@@ -33,8 +34,8 @@ def lifetimes(steps: list[Step]) -> dict[Cell, Contents]:
 
 
 def _clobbers_early(step: Step) -> bool:
-    """A load may be replayed, and a masked one is zeroed first, so its address must outlast its start."""
-    if step.unit in MEMORY:
+    """A WMMA writes D while it still reads. A load may be replayed, and a masked one is zeroed first."""
+    if step.unit in (Unit.MATRIX, *MEMORY):
         return bool(step.results)
     return step.opcode is not None and any(spec.early_clobber for spec in step.opcode.operands)
 

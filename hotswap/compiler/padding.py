@@ -10,10 +10,11 @@ from hotswap.isa import FINISHES_LATE, Instruction, Unit, Vgpr, effects, op, slo
 
 VA_VDST_ZERO = 0x0F9F
 FP4_FORMAT = 4
+TRANSCENDENTAL = ("v_rcp_", "v_rsq_", "v_sqrt_", "v_exp_", "v_log_", "v_sin_", "v_cos_", "v_tanh_")
 
 
 class _Running(NamedTuple):
-    """A matrix instruction, and the slots that a dependent VALU instruction must still stay behind."""
+    """A matrix or transcendental instruction, and the slots that a dependent VALU one must stay behind."""
 
     instruction: Instruction
     slots: int
@@ -40,12 +41,15 @@ def _guard(
     after = {each._replace(slots=each.slots - missing - 1) for each in before if each.slots > missing}
     if instruction.opcode.unit is Unit.MATRIX:
         after.add(_Running(instruction, _slots(instruction, target)))
-    return [Packet(op.v_nop(), reason="a WMMA is still running")] * missing, frozenset(after)
+    elif instruction.name.startswith(TRANSCENDENTAL):
+        after.add(_Running(instruction, 1))
+    return [Packet(op.v_nop(), reason="an earlier instruction is still running")] * missing, frozenset(after)
 
 
 def _shortfall(running: _Running, later: Instruction) -> int:
     first, second = effects(running.instruction), effects(later)
-    if later.opcode.unit is Unit.MATRIX:  # it needs one slot more, but may chain through its accumulator
+    if running.instruction.opcode.unit is later.opcode.unit is Unit.MATRIX:
+        # The second needs one slot more, but may chain through its accumulator.
         factors = [later[name] for name in later.opcode.layout.places if name not in ("vdst", "src2")]
         depends = any(isinstance(each, Vgpr) and each.mask & first.vector_writes for each in factors)
         return running.slots + 1 if depends else 0
