@@ -15,6 +15,7 @@ from hotswap.compiler.ir import FLOAT32, INT32, Block, Element, Module, Operatio
 from hotswap.compiler.rejection import Line, Rejection
 
 MOST_OPERATIONS = 100_000
+MOST_TRIPS = 100_000  # of the loops that Python itself runs
 IMPURE = ("load", "store", "barrier", "priority", "fence", "lds", "mma")
 FOLDS: dict[str, Callable[[int, int], int]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "floordiv", "mod", "xor")},
@@ -51,10 +52,11 @@ def wrapped(number: int) -> int:
 class Builder:
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.facts: dict[Value, facts.Facts] = {}  # sound, but weaker than `facts.infer` on carried values
+        self.facts: dict[Value, facts.Facts] = {}
         self.masks: list[Value] = []  # of the `if` statements around this point, each including the last
         self._scopes: list[tuple[Block, dict[object, Value]]] = [(module.body, {})]
         self._homes: dict[Value, Block] = {}
+        self._trips = 0
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -107,6 +109,18 @@ class Builder:
     def is_in_loop(self) -> bool:
         return len(self._scopes) > 1
 
+    @property
+    def is_divergent(self) -> bool:
+        """Whether the lanes of a wave may disagree on the `if` statements around this point."""
+        return bool(self.masks) and not self.facts[self.masks[-1]].is_uniform
+
+    def count_trip(self) -> None:
+        self._trips += 1
+        if self._trips > MOST_TRIPS:
+            raise misuse(
+                "too-large", f"loops unroll to more than {MOST_TRIPS:,} trips; tile.range stays rolled"
+            )
+
     def check_visible(self, values: Sequence[Value]) -> None:
         if any(all(self._homes.get(value) is not block for block, _ in self._scopes) for value in values):
             message = (
@@ -119,12 +133,15 @@ class Builder:
         self._homes.update(dict.fromkeys(values, self._scopes[-1][0]))
 
     def _folded(self, name: str, left: Value, right: Value) -> Value | None:
-        if name in ("floordiv", "mod") and (right.constant == 0 or self.facts[right].low < 0):
-            raise misuse("bad-divisor", "a divisor must be a positive number, or be made of sizes")
+        if name in ("floordiv", "mod") and right.constant == 0:
+            raise misuse("bad-divisor", "this divides by zero")
         if left.constant is not None and right.constant is not None:
             return self.constant(FOLDS[name](left.constant, right.constant), INT32)
         if name in NEUTRAL and right.constant == NEUTRAL[name]:
             return left
+        if name in ("shl", "shr") and right.constant in range(31):
+            power = self.constant(1 << right.constant, INT32)
+            return self.value("mul" if name == "shl" else "floordiv", [left, power], Type(INT32))
         if name in ("add", "mul") and left.constant is not None:
             return self.value(name, [right, left], Type(INT32))
         return right if name == "mul" and right.constant == 0 else None

@@ -1,7 +1,8 @@
 """What is known of each value: its range, a divisor, whether all lanes agree, and which matrix tile it holds.
 
 Facts belong to values, not to the operations that made them, so they survive being carried round a loop.
-Sums and products of sizes are taken not to wrap, as they index real arrays. Other arithmetic may.
+Sums and products of sizes are taken not to wrap where they index real arrays. `may_wrap` marks the facts that
+rest on this, which arithmetic itself must not trust.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,11 @@ class Facts(NamedTuple):
     divisor: int = 1  # 0 for the value 0, which everything divides
     is_uniform: bool = False
     fragment: Fragment | None = None
+    may_wrap: bool = False
+
+    @property
+    def may_be_negative(self) -> bool:
+        return self.low < 0 or self.may_wrap
 
     def is_multiple_of(self, number: int) -> bool:
         return self.divisor % number == 0
@@ -35,6 +41,7 @@ class Facts(NamedTuple):
             gcd(self.divisor, other.divisor),
             self.is_uniform and other.is_uniform,
             fragment,
+            self.may_wrap or other.may_wrap,
         )
 
 
@@ -69,7 +76,13 @@ def _check_tiles_agree(loop: Operation, before: Sequence[Facts], after: Sequence
 
 
 def of_counter(start: Facts, stop: Facts, step: int) -> Facts:
-    return Facts(start.low, max(start.low, stop.high - 1), gcd(start.divisor, step), is_uniform=True)
+    return Facts(
+        start.low,
+        max(start.low, stop.high - 1),
+        gcd(start.divisor, step),
+        is_uniform=True,
+        may_wrap=start.may_wrap or stop.may_wrap,
+    )
 
 
 def of_result(module: Module, operation: Operation, operands: Sequence[Facts]) -> Facts:
@@ -99,12 +112,15 @@ def of_result(module: Module, operation: Operation, operands: Sequence[Facts]) -
     if name in counts:
         return Facts(0, counts[name] - 1, 1, is_uniform)
     low, high, divisor = _arithmetic(name, operands)
-    if low < LOWEST or high > HIGHEST:
-        is_index = name in ("add", "mul") and low >= 0 and any(each.high >= HIGHEST - 1 for each in operands)
-        low, high, divisor = (
-            (min(low, HIGHEST), HIGHEST, divisor) if is_index else (LOWEST, HIGHEST, divisor & -divisor)
+    is_bounded = name == "mod" or (name == "and" and not all(each.may_be_negative for each in operands))
+    may_wrap = not is_bounded and any(each.may_wrap for each in operands)
+    if low >= LOWEST and high <= HIGHEST:
+        return Facts(low, high, divisor, is_uniform, may_wrap=may_wrap)
+    if name in ("add", "mul") and low >= 0 and any(each.high >= HIGHEST - 1 for each in operands):
+        return Facts(
+            min(low, HIGHEST), HIGHEST, divisor if divisor <= HIGHEST else 1, is_uniform, may_wrap=True
         )
-    return Facts(low, high, divisor, is_uniform)
+    return Facts(divisor=min(divisor & -divisor, 1 << 31), is_uniform=is_uniform)
 
 
 def _arithmetic(name: str, operands: Sequence[Facts]) -> tuple[int, int, int]:
@@ -128,5 +144,5 @@ def _arithmetic(name: str, operands: Sequence[Facts]) -> tuple[int, int, int]:
         lower, upper = {"min": (min, min), "max": (max, max), "select": (min, max)}[name]
         return lower(a.low, b.low), upper(a.high, b.high), common
     if name == "and" and max(a.low, b.low) >= 0:
-        return 0, min(each.high for each in (a, b) if each.low >= 0), 1
+        return 0, min((each.high for each in (a, b) if not each.may_be_negative), default=HIGHEST), 1
     return LOWEST, HIGHEST, 1

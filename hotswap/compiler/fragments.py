@@ -76,7 +76,12 @@ def mma(
         raise misuse("shape-mismatch", f"mma cannot take a {left}, a {right} and a {total}")
     is_scaled, elements = a_scale is not None or b_scale is not None, {a.element, b.element}
     is_narrow = elements <= {FP8, BF8, FP4}
-    if not (is_narrow or len(elements) == 1) or accumulator.element != layouts.SUMS[a.element]:
+    is_known = all(left.columns in layouts.DEPTHS.get(each, ()) for each in elements)
+    if (
+        not is_known
+        or not (is_narrow or len(elements) == 1)
+        or accumulator.element != layouts.SUMS[a.element]
+    ):
         raise misuse("bad-type", f"mma cannot multiply {a.element} by {b.element} into {accumulator.element}")
     scales = [
         each.value for each in (a_scale, b_scale) if isinstance(each, Traced) and each.value.type.bytes == 4
@@ -85,8 +90,8 @@ def mma(
         raise misuse(
             "bad-type", "a scaled mma takes fp8, bf8 or fp4 with K = 128, and four scale bytes for each side"
         )
-    if current().masks:
-        raise misuse("divergent-mma", "an mma cannot be under a run-time `if`")
+    if current().is_divergent:
+        raise misuse("divergent-mma", "an mma cannot be under an `if` on which lanes may disagree")
     return Traced(
         current().value("mma", [a.value, b.value, accumulator.value, *scales], accumulator.value.type)
     )

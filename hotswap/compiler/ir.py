@@ -18,6 +18,7 @@ loop(start, stop, *initial)        `step`; its body's arguments are the counter 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, NamedTuple
 
 from hotswap.compiler.rejection import Line
@@ -155,19 +156,36 @@ class Module:
 def remove_unused(module: Module) -> None:
     """Drop what neither has an effect nor leads to one."""
 
-    def sweep(block: Block, used: set[Value]) -> None:
-        used.update(block.yields)
-        kept = []
-        for operation in reversed(block.operations):
-            if (
-                operation.has_effects
-                or operation.name == "argument"
-                or not used.isdisjoint(operation.results)
+    needs: dict[Value | Operation, list[Value | Operation]] = {}
+    for each in module.body.walk():
+        needs[each] = [*each.operands[: 2 if each.body else None]]
+        needs.update({result: [each] for result in each.results})
+        if body := each.body:
+            for result, argument, *sources in zip(
+                each.results, body.arguments[1:], each.operands[2:], body.yields, strict=True
             ):
-                if operation.body:
-                    sweep(operation.body, used)
-                used.update(operation.operands)
-                kept.append(operation)
-        block.operations = kept[::-1]
+                needs[result], needs[argument] = [argument], [each, *sources]
+    pending: list[Value | Operation] = [
+        each for each in module.body.walk() if each.has_effects or each.name == "argument"
+    ]
+    used = set()
+    while pending:
+        if (item := pending.pop()) not in used:
+            used.add(item)
+            pending += needs.get(item, ())
 
-    sweep(module.body, set())
+    def sweep(block: Block) -> None:
+        block.operations = [each for each in block.operations if each in used]
+        for loop in block.operations:
+            if body := loop.body:
+                kept = [argument in used for argument in body.arguments[1:]]
+                for values, first in (
+                    (loop.operands, 2),
+                    (body.arguments, 1),
+                    (body.yields, 0),
+                    (loop.results, 0),
+                ):
+                    values[first:] = compress(values[first:], kept)
+                sweep(body)
+
+    sweep(module.body)

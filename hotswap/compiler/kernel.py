@@ -3,6 +3,7 @@
 import inspect
 import traceback
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from hotswap.compiler import facts
@@ -34,7 +35,11 @@ class Declared(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, written: Callable[..., None], rewritten: Callable[..., None]) -> None:
+    def __init__(
+        self, written: Callable[..., None], rewritten: Callable[..., None], scope: dict[str, Any]
+    ) -> None:
+        """`scope` holds the local names that an annotation written as text may use."""
+        self._scope = scope
         self.name, self._written, self._rewritten = written.__name__, written, rewritten
         self.line = Line(written.__code__.co_filename, written.__code__.co_firstlineno)
         self._parameters = list(inspect.signature(written).parameters.values())
@@ -48,18 +53,22 @@ class Kernel:
         builder = Builder(module)
         try:
             with builder.active():
-                annotations = inspect.get_annotations(self._written, eval_str=True)
+                annotations = inspect.get_annotations(self._written, locals=self._scope, eval_str=True)
                 names = [each.name for each in self._parameters if each.name not in module.config]
-                self._rewritten(
+                returned = self._rewritten(
                     *(self._declare(builder, name, annotations.get(name)) for name in names), **module.config
                 )
+                if returned is not None:
+                    raise Rejection(
+                        "language", "bad-return", "a kernel stores its results, and returns none", self.line
+                    )
                 module.grid = module.grid or [builder.constant(1, INT32)] * 3
+            for size in module.grid:
+                evaluate(size, {argument.value: 1 for argument in module.arguments}, self.line)
         except Rejection:
             raise
         except Exception as error:  # the kernel is the user's own Python
             raise python_error(error, self.line.file) from error
-        for size in module.grid:
-            evaluate(size, {argument.value: 1 for argument in module.arguments}, self.line)
         remove_unused(module)
         return module
 
@@ -101,12 +110,20 @@ def python_error(error: BaseException, file: str) -> Rejection:
 
 def evaluate(value: Value, arguments: Mapping[Value, int], line: Line | None) -> int:
     """A size of the grid, which the host must be able to work out."""
-    source = value.source
-    if value in arguments or value.constant is not None:
-        return arguments[value] if value in arguments else int(value.constant)
-    if source is None or source.name not in FOLDS:
-        raise Rejection(
-            "bind", "unresolved-grid", "the grid must follow from integer arguments and configuration", line
+
+    @cache
+    def number(value: Value) -> int:
+        source = value.source
+        if value in arguments or value.constant is not None:
+            return arguments[value] if value in arguments else int(value.constant)
+        if source is None or source.name not in FOLDS:
+            message = "the grid must follow from integer arguments and configuration"
+            raise Rejection("bind", "unresolved-grid", message, line)
+        left, right = map(number, source.operands)
+        return (
+            0
+            if source.name in ("floordiv", "mod") and not right
+            else wrapped(FOLDS[source.name](left, right))
         )
-    left, right = (evaluate(operand, arguments, line) for operand in source.operands)
-    return 0 if source.name in ("floordiv", "mod") and not right else wrapped(FOLDS[source.name](left, right))
+
+    return number(value)

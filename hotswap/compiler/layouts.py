@@ -26,7 +26,8 @@ def runs(fragment: Fragment, element: Element, lane: Any) -> list[Run]:
             Run(8 * half + (top + row), low, 1) for top in range(0, fragment.rows, 16) for row in range(8)
         ]
     # Along K, 16-byte chunks go to the two halves of the wave in turn.
-    count = CHUNK_BYTES * 8 // element.bits
+    # The depth tells how wide the elements were when loaded, and converting them does not move them.
+    count = CHUNK_BYTES // (2 if fragment.columns in DEPTHS[FLOAT16] else 1)
     columns = range(0, fragment.columns // (2 if element == FP4 else 1), 2 * count)
     return [
         Run(low + top, half * count + first, count)

@@ -19,7 +19,7 @@ def arithmetic(emit: Emitter, name: str, element: Element, operands: list[Operan
         test = "neq" if name == "ne" and element == FLOAT32 else name
         return emit.valu(f"v_cmp_{test}_{'f32' if element == FLOAT32 else 'i32'}_e64", *operands, kind=Sgpr)
     if name in ("floordiv", "mod"):
-        return _divide(emit, name, *operands, may_be_negative=first.low < 0)
+        return _divide(emit, name, *operands, may_be_negative=first.may_be_negative)
     if element != FLOAT32:
         return emit.integer(name, *operands)
     if name in ("neg", "abs"):
@@ -58,6 +58,8 @@ def _select(emit: Emitter, element: Element, *operands: Operand) -> Operand:
 def _divide(emit: Emitter, name: str, *operands: Operand, may_be_negative: bool) -> Operand:
     """Python's division, which rounds down, by a divisor that is not negative."""
     dividend, divisor = operands
+    if divisor == 0:
+        return 0
     if isinstance(divisor, int) and divisor.bit_count() == 1:
         is_quotient = name == "floordiv"
         return emit.integer(

@@ -11,6 +11,7 @@ from hotswap.compiler.target import Target
 from hotswap.isa import Sgpr, Vgpr
 
 GLOBAL_OFFSETS, LDS_OFFSETS = range(-(1 << 23), (1 << 23) - 1024), range((1 << 16) - 1024)
+DEEPEST = 64  # below this, a term of an index is taken whole
 LOADS = {1: "u8", 2: "u16", 4: "b32", 8: "b64", 16: "b128"}
 
 
@@ -95,24 +96,24 @@ class Memory:
         emit, start = self._emit, self._operands[base]
         assert isinstance(start, int)
         parts = self._split(index)
-        if parts is None or parts.constant < 0:
+        if parts is None or not 0 <= parts.constant <= max(self._facts[index].low, 0):
             parts = Parts(0, self._operands[index], 0)
         constant = start + parts.constant
         beyond = 0 if constant in LDS_OFFSETS else constant // (1 << 15) << 15
         uniform = emit.integer("add", parts.uniform, beyond)
         return [emit.vector(emit.integer("add", parts.per_lane, uniform))], constant - beyond
 
-    def _split(self, value: Value) -> Parts | None:
+    def _split(self, value: Value, depth: int = 0) -> Parts | None:
         if value not in self._parts:
-            self._parts[value] = self._take_apart(value)
+            self._parts[value] = self._take_apart(value, depth + 1)
         return self._parts[value]
 
-    def _take_apart(self, value: Value) -> Parts | None:
-        emit, facts, source = self._emit, self._facts[value], value.source
+    def _take_apart(self, value: Value, depth: int) -> Parts | None:
+        emit, facts, source = self._emit, self._facts[value], value.source if depth < DEEPEST else None
         if value.constant is not None:
             return Parts(0, 0, value.constant)
         if source and source.name == "add":
-            left, right = map(self._split, source.operands)
+            left, right = (self._split(each, depth) for each in source.operands)
             if left and right:
                 uniform, per_lane = (
                     emit.integer("add", mine, theirs)
@@ -122,7 +123,7 @@ class Memory:
         for scaled, factor in (
             (source.operands, source.operands[::-1]) if source and source.name == "mul" else ()
         ):
-            known, parts = self._facts[factor], self._split(scaled)
+            known, parts = self._facts[factor], self._split(scaled, depth)
             if parts and factor.constant is not None and known.low >= 0:
                 uniform, per_lane = (emit.integer("mul", part, factor.constant) for part in parts[:2])
                 return Parts(uniform, per_lane, parts.constant * factor.constant)

@@ -1,37 +1,28 @@
 """The tile language: `from hotswap.compiler import tile`."""
 
 import builtins
+import sys
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
 from hotswap.compiler import ir, values
-from hotswap.compiler.builder import current, misuse
-from hotswap.compiler.control import Range, with_regions
+from hotswap.compiler.builder import MOST_TRIPS, current, misuse
+from hotswap.compiler.control import Range
+from hotswap.compiler.fragments import load_a, load_accumulator, load_b, load_scales, mma, store_tile, zeros
 from hotswap.compiler.kernel import Declared, Kernel
+from hotswap.compiler.syntax import with_regions
 from hotswap.compiler.target import MOST_WAVES
-from hotswap.compiler.values import Pointer, Traced, checked, elementwise, traced
+from hotswap.compiler.values import Pointer, Traced, checked, concat, elementwise, traced
 
-__all__ = [
-    *("kernel", "function", "launch", "pointer", "size", "multiple_of"),
-    *("int32", "float32", "float16", "int8", "uint8", "uint64", "fp8", "bf8", "fp4"),
-    *("workgroup_id", "thread_id", "wave_id", "lane_id", "range", "cdiv"),
-    *(
-        "load",
-        "store",
-        "lds",
-        "barrier",
-        "concat",
-        "where",
-        "minimum",
-        "maximum",
-        "fma",
-        "sqrt",
-        "exp2",
-        "ballot",
-    ),
-    *("zeros", "load_a", "load_b", "load_accumulator", "load_scales", "store_tile", "mma"),
-]
+__all__ = [  # noqa: RUF022
+    "kernel", "function", "launch", "pointer", "size", "multiple_of",
+    "int32", "float32", "float16", "int8", "uint8", "uint64", "fp8", "bf8", "fp4",
+    "workgroup_id", "thread_id", "wave_id", "lane_id", "range", "cdiv",
+    "load", "store", "lds", "barrier",
+    "concat", "where", "minimum", "maximum", "fma", "sqrt", "exp2", "ballot",
+    "zeros", "load_a", "load_b", "load_accumulator", "load_scales", "store_tile", "mma",
+]  # fmt: skip
 
 int32, float32, float16 = ir.INT32, ir.FLOAT32, ir.FLOAT16
 int8, uint8, uint64, fp8, bf8, fp4 = ir.INT8, ir.UINT8, ir.UINT64, ir.FP8, ir.BF8, ir.FP4
@@ -40,7 +31,7 @@ size = Declared(None, 1, is_size=True)
 
 def kernel(body: Callable[..., None]) -> Kernel:
     """Annotated parameters are the kernel's arguments. Keyword-only ones are its configuration."""
-    return Kernel(body, function(body))
+    return Kernel(body, function(body), dict(sys._getframe(1).f_locals))
 
 
 def function(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,13 +60,15 @@ def launch(grid: Any = 1, *, waves: int = 1) -> None:
     module, axes = current().module, grid if isinstance(grid, tuple | list) else (grid,)
     if module.grid or any(each.name in ("thread_id", "wave_id") for each in module.body.walk()):
         raise misuse("bad-launch", "tile.launch must be called once, before thread_id and wave_id")
+    if current().masks or current().is_in_loop:
+        raise misuse("bad-launch", "tile.launch cannot be in a run-time loop or `if`")
     if not isinstance(waves, int) or not 0 < waves <= MOST_WAVES or not 0 < len(axes) <= 3:
         raise misuse("bad-launch", f"a launch has 1 to 3 axes, and 1 to {MOST_WAVES} waves in a workgroup")
     module.waves, module.grid = waves, [checked(each, int32, "a grid's size") for each in (*axes, 1, 1)[:3]]
 
 
 def workgroup_id(axis: int = 0) -> Traced:
-    if axis not in (0, 1, 2):
+    if not isinstance(axis, int) or axis not in (0, 1, 2):
         raise misuse("bad-launch", "an axis is 0, 1 or 2")
     return _coordinate("workgroup_id", axis=axis)
 
@@ -92,10 +85,10 @@ def lane_id() -> Traced:
     return _coordinate("lane_id")
 
 
-def range(start: Any, stop: Any = None, step: int = 1, *, schedule: str | None = None) -> Range:
+def range(start: Any, stop: Any = None, step: Any = 1, *, schedule: str | None = None) -> Range:
     """A loop that stays rolled even if its bounds are constants."""
-    if isinstance(step, Traced) or not isinstance(step, int) or not 0 < step < 1 << 31:
-        raise misuse("bad-loop", "a run-time loop's step must be a positive constant")
+    if isinstance(step, int) and not step:
+        raise misuse("bad-loop", "a loop's step cannot be zero")
     return Range(0, start, step, schedule) if stop is None else Range(start, stop, step, schedule)
 
 
@@ -128,13 +121,14 @@ def lds(element: ir.Element, count: int) -> Pointer:
 
 def barrier() -> None:
     """Every wave waits here, and then sees what the others stored before."""
-    if current().masks:
-        raise misuse("divergent-barrier", "a barrier cannot be under a run-time `if`")
-    current().effect("barrier", [])
+    builder = current()
+    if builder.is_divergent:
+        raise misuse("divergent-barrier", "a barrier cannot be under an `if` on which lanes may disagree")
+    builder.effect("barrier", [Traced(mask).to(int32).value for mask in builder.masks[-1:]])
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Traced:
-    return elementwise("select", chosen, otherwise, mask=condition)
+    return values.select(condition, chosen, otherwise)
 
 
 def minimum(first: Any, second: Any) -> Traced:
@@ -169,7 +163,13 @@ def _coordinate(name: str, **attributes: int) -> Traced:
 
 
 def _any_range(*bounds: Any) -> Any:
-    return range(*bounds) if any(isinstance(each, Traced) for each in bounds) else builtins.range(*bounds)
+    if any(isinstance(each, Traced) for each in bounds):
+        return range(*bounds)
+    if builtins.range(*bounds)[MOST_TRIPS:]:
+        raise misuse(
+            "too-large", f"this range unrolls to more than {MOST_TRIPS:,} trips; tile.range stays rolled"
+        )
+    return builtins.range(*bounds)
 
 
 def _builtin(plain: Callable[..., Any], pairwise: Callable[[Any, Any], Traced]) -> Callable[..., Any]:
@@ -177,7 +177,7 @@ def _builtin(plain: Callable[..., Any], pairwise: Callable[[Any, Any], Traced]) 
         items = list(arguments[0]) if len(arguments) == 1 else arguments
         return (
             reduce(pairwise, items)
-            if any(isinstance(each, Traced) for each in items)
+            if not options and any(isinstance(each, Traced) for each in items)
             else plain(items, **options)
         )
 

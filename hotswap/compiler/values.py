@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hotswap.compiler.builder import current, misuse
+from hotswap.compiler.facts import HIGHEST
 from hotswap.compiler.ir import (
     BOOL,
     FLOAT16,
     FLOAT32,
-    FP4,
     INT8,
     INT32,
     UINT8,
@@ -26,6 +26,7 @@ ACCEPTS = {
     FLOAT32: ("add", "sub", "mul", "div", "min", "max", "fma", "neg", "abs", "sqrt", "exp2"),
     BOOL: ("and", "or", "xor"),
 }
+FLOATS = (FLOAT32, FLOAT16)
 COMPARISONS = ("lt", "le", "eq", "ne")
 # The element through which each of the others is converted.
 WIDER = {INT8: INT32, UINT8: INT32, BOOL: INT32, FLOAT16: FLOAT32}
@@ -95,23 +96,42 @@ class Traced:
 
     def view(self, element: Element) -> "Traced":
         """The same bits, as elements of another type."""
-        if BOOL in (element, self.element) or self.value.type.bytes * 8 % element.bits:
+        if (
+            not isinstance(element, Element)
+            or BOOL in (element, self.element)
+            or self.value.type.bytes * 8 % element.bits
+        ):
             raise misuse("bad-type", f"{self.value.type} cannot be viewed as {element}")
         return Traced(
             current().value("bitcast", [self.value], Type(element, self.value.type.bytes * 8 // element.bits))
         )
 
     def __bool__(self) -> NoReturn:
-        raise misuse("not-static", "this value is known only at run time: use &, | and ~, `if` or tile.where")
+        raise misuse(
+            "not-static",
+            "a run-time value cannot decide `while`, `break`, `assert`, a `return` in a loop, "
+            "or anything in a helper that is not a tile.function",
+        )
 
     def __index__(self) -> NoReturn:
         raise misuse("not-static", "this needs a number that is known when the kernel is compiled")
 
     def __neg__(self) -> "Traced":
-        return elementwise("neg", self) if self.element == FLOAT32 else elementwise("sub", 0, self)
+        return elementwise("neg", self) if self.element in FLOATS else elementwise("sub", 0, self)
+
+    def __pos__(self) -> "Traced":
+        return self
+
+    def __pow__(self, exponent: int) -> "Traced":
+        if not isinstance(exponent, int) or not 0 < exponent <= 64:
+            raise misuse("bad-type", "an exponent must be a constant from 1 to 64")
+        return elementwise("mul", self ** (exponent - 1), self) if exponent > 1 else self
+
+    def __divmod__(self, divisor: Any) -> tuple["Traced", "Traced"]:
+        return self // divisor, self % divisor
 
     def __abs__(self) -> "Traced":
-        return elementwise("abs", self) if self.element == FLOAT32 else elementwise("max", self, -self)
+        return elementwise("abs", self) if self.element in FLOATS else elementwise("max", self, -self)
 
     def __invert__(self) -> "Traced":
         return elementwise("xor", self, True if self.element == BOOL else -1)
@@ -164,9 +184,9 @@ def traced(thing: Any, element: Element | None = None) -> Traced:
         return thing
     if isinstance(thing, bool | np.bool_) and element in (None, BOOL):
         return Traced(current().constant(-1 if thing else 0, BOOL))
-    if not isinstance(thing, int | float | np.number):
+    if not isinstance(thing, int | float | np.number | np.bool_):
         raise misuse("bad-type", f"expected a number or a value of the kernel, not {thing!r}")
-    if isinstance(thing, float | np.floating) or element in (FLOAT32, FLOAT16):
+    if isinstance(thing, float | np.floating) or element in FLOATS:
         return Traced(current().constant(float(thing), FLOAT32))
     if not -(1 << 31) <= int(thing) < 1 << 32:
         raise misuse("bad-type", f"{thing} does not fit in 32 bits")
@@ -180,30 +200,72 @@ def checked(thing: Any, element: Element, what: str) -> Value:
     return value
 
 
-def elementwise(name: str, *things: Any, mask: Any = None) -> Traced:
+def truth(thing: Any) -> Traced:
+    value = traced(thing)
+    return value if value.element == BOOL else elementwise("ne", value, 0)
+
+
+def elementwise(name: str, *things: Any) -> Traced:
     """Narrow elements widen, integers meet floats as floats, and a scalar goes with every element."""
-    elements = {
-        WIDER.get(each.element, each.element) if each.element != BOOL else BOOL
-        for each in map(traced, things)
-    }
-    is_float = FLOAT32 in elements or name in ("div", "fma", "sqrt", "exp2")
-    element = (
-        FLOAT32 if is_float else BOOL if elements == {BOOL} and name in (*ACCEPTS[BOOL], "select") else INT32
-    )
-    if not elements <= ACCEPTS.keys() or name not in (*ACCEPTS[element], *COMPARISONS, "select"):
+    elements = {INT32 if type(thing) is int else traced(thing).element for thing in things}
+    is_float = not elements.isdisjoint(FLOATS) or name in ("div", "fma", "sqrt", "exp2")
+    element = FLOAT32 if is_float else BOOL if elements == {BOOL} and name in ACCEPTS[BOOL] else INT32
+    if not elements <= {*WIDER, *ACCEPTS} or name not in (*ACCEPTS[element], *COMPARISONS):
         raise misuse("bad-type", f"there is no `{name}` for {' and '.join(sorted(map(str, elements)))}")
     operands = [traced(thing, element).to(element) for thing in things]
     vectors = [each for each in operands if len(each) > 1]
     if not vectors:
         values = [each.value for each in operands]
-        condition = [] if mask is None else [checked(mask, BOOL, "a condition")]
-        return Traced(
-            current().value(name, [*condition, *values], Type(BOOL if name in COMPARISONS else element))
-        )
+        if name in ("floordiv", "mod") and current().facts[values[1]].may_be_negative:
+            return _signed_division(name, *operands)
+        return Traced(current().value(name, values, Type(BOOL if name in COMPARISONS else element)))
     if name in COMPARISONS or len({(len(each), each.fragment) for each in vectors}) > 1:
         raise misuse("shape-mismatch", f"there is no `{name}` for {' and '.join(map(repr, operands))}")
     columns = ([each[index if len(each) > 1 else 0] for each in operands] for index in range(len(vectors[0])))
-    return _like(vectors[0], concat([elementwise(name, *column, mask=mask) for column in columns]))
+    return _like(vectors[0], concat([elementwise(name, *column) for column in columns]))
+
+
+def _signed_division(name: str, *operands: Traced) -> Traced:
+    """The IR divides only by what is not negative. x // -d is -(x // d), less one if there is a remainder."""
+    dividend, divisor = operands
+    sign, magnitude = divisor >> 31, abs(divisor) & HIGHEST
+    is_inexact = elementwise("min", dividend % magnitude, 1)
+    quotient: Traced = ((dividend // magnitude + (is_inexact & sign)) ^ sign) - sign
+    return quotient if name == "floordiv" else elementwise("sub", dividend, quotient * divisor)
+
+
+def common_type(first: Traced, second: Traced) -> Type | None:
+    """The type of a value that may be either, if there is one."""
+    shapes = {(len(each), each.fragment) for each in (first, second) if len(each) > 1}
+    elements, count = {first.element, second.element}, max(len(first), len(second))
+    if len(shapes) > 1 or (len(elements) > 1 and not elements <= {*WIDER, *ACCEPTS}):
+        return None
+    return Type(
+        first.element if len(elements) == 1 else INT32 if elements.isdisjoint(FLOATS) else FLOAT32, count
+    )
+
+
+def widened(value: Traced, common: Type, fragment: Fragment | None) -> Traced:
+    value = value.to(common.element)
+    if len(value) == common.count:
+        return value
+    vector = concat([value] * common.count)
+    return as_fragment(vector, fragment) if fragment else vector
+
+
+def select(condition: Any, chosen: Any, otherwise: Any) -> Traced:
+    mask, first, second = truth(condition), traced(chosen), traced(otherwise)
+    if not (common := common_type(first, second)):
+        raise misuse("shape-mismatch", f"there is no choosing between {first!r} and {second!r}")
+    fragment = first.fragment or second.fragment
+    first, second = (widened(each, common, fragment) for each in (first, second))
+    if common.count == 1 and common.bytes <= 4:
+        return Traced(current().value("select", [mask.value, first.value, second.value], common))
+    if common.element.bits != 32 and not common.bytes % 4:
+        vector = select(mask, first.view(INT32), second.view(INT32)).view(common.element)
+    else:
+        vector = concat([select(mask, first[index], second[index]) for index in range(common.count)])
+    return as_fragment(vector, fragment) if fragment else vector
 
 
 def concat(parts: Sequence[Any]) -> Traced:
@@ -245,6 +307,4 @@ def load(pointer: Pointer, index: Any, count: int, mask: Any) -> Traced:
 def store(pointer: Pointer, index: Any, thing: Any, mask: Any) -> None:
     address, masks = _access(pointer, index, mask)
     value = traced(thing, pointer.element)
-    if value.element != pointer.element and FP4 in (value.element, pointer.element):
-        raise misuse("bad-type", f"{value.element} cannot be stored as {pointer.element}")
     current().effect("store", [*address, value.to(pointer.element).value, *masks])
