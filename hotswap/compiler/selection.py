@@ -5,7 +5,7 @@ from hotswap.compiler.emitter import Emitter
 from hotswap.compiler.ir import BOOL, INT32, Block, Module, Operation, Type, Value
 from hotswap.compiler.machine import Function, Loop, Operand, Step, Virtual
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.select_arithmetic import arithmetic, convert
+from hotswap.compiler.select_arithmetic import SIGN, arithmetic, convert
 from hotswap.compiler.select_matrix import multiply
 from hotswap.compiler.select_memory import Memory
 from hotswap.compiler.target import LDS_BYTES
@@ -69,6 +69,8 @@ class _Selector:
         operands = [self._operands[value] for value in operation.operands]
         types = [value.type for value in operation.operands]
         match name:
+            case "constant" if str(result.constant) == "-0.0":
+                return SIGN  # as bits, since a cache would take it for 0.0, which it equals
             case "constant":
                 return float(result.constant) if isinstance(result.constant, float) else int(result.constant)
             case "argument":
