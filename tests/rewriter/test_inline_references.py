@@ -9,6 +9,7 @@ from rewriter.inline_helpers import (
     RETURN,
     START,
     add,
+    address_of,
     build,
     entry,
     has_moved,
