@@ -65,6 +65,8 @@ def _planning_problem(case: Case, grid: Mapping[str, Sequence[Any]]) -> tuple[st
         return "no-configs", f"there is no value for {empty[0]}"
     if math.prod(map(len, grid.values())) > MOST_CONFIGS:
         return "too-many-configs", f"there are more than {MOST_CONFIGS:,} combinations"
+    if not isinstance(case.sizes, Sequence) or not all(isinstance(each, Mapping) for each in case.sizes):
+        return "bad-sizes", "sizes must be a list of dicts"
     return ("no-samples", "the case has no sizes") if case.sample and not case.sizes else None
 
 
@@ -81,6 +83,8 @@ def _check(case: Case, row: Row) -> None:
     ):
         args, expected = _sample(case, size, compiled)
         options, label = compiled.launch_options(args), f"{build} at {size}" if size else build
+        if not all(options["grid"]):
+            raise Rejection("sample", "empty-grid", f"there is no workgroup to run at {size}")
         with _stage("run", "fault", label):
             run = launch(data, compiled.name, **options, stepping="b0" if build == "b0" else "a0")
         row.executed[build] = row.executed.get(build, 0) + run.instructions
@@ -99,16 +103,36 @@ def _sample(case: Case, size: Mapping[str, Any], compiled: Compiled) -> tuple[Se
     """The arguments, and for some of them by name, the array and what it should come to hold."""
     assert case.sample is not None
     try:
-        args, expected = case.sample(np.random.default_rng(0), **size)
-        named = dict(zip((argument.name for argument in compiled.module.arguments), args, strict=True))
-        if not expected:
-            raise ValueError("the case expects nothing")
-        return args, {
-            name: (named[name], np.broadcast_to(wanted, named[name].shape))
-            for name, wanted in expected.items()
-        }
+        sample = case.sample(np.random.default_rng(0), **size)
     except Exception as error:  # the case is the user's own Python
         raise Rejection("sample", "python-error", str(python_error(error, case.kernel.line.file))) from error
+    if problem := _sample_problem(sample, compiled):
+        raise Rejection("sample", "bad-sample", f"{case.name} {problem}")
+    args, expected = sample
+    named = dict(zip((argument.name for argument in compiled.module.arguments), args, strict=True))
+    return args, {
+        name: (named[name], np.broadcast_to(wanted, named[name].shape)) for name, wanted in expected.items()
+    }
+
+
+def _sample_problem(sample: Any, compiled: Compiled) -> str | None:
+    names = [argument.name for argument in compiled.module.arguments]
+    match sample:
+        case [[*args], {**expected}] if expected and len(args) == len(names):
+            arrays = {
+                name: each for name, each in zip(names, args, strict=True) if isinstance(each, np.ndarray)
+            }
+        case _:
+            return f"must return a list of {len(names)} arguments, and a dict of at least one expected array"
+    for name, array in arrays.items():
+        if array.dtype == np.float64 or not array.flags.c_contiguous:
+            return f"gives {name} as float64 or not contiguous, and the kernel reads its raw bytes"
+    for name, wanted in expected.items():
+        if name not in arrays:
+            return f"expects {name!r}, which is not an array among the arguments"
+        if np.shape(wanted) not in ((), arrays[name].shape):
+            return f"expects shape {np.shape(wanted)} for {name}, which has {arrays[name].shape}"
+    return None
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 
 from hotswap.cli import definitions, files, process
 from hotswap.errors import BadInput, printable
@@ -39,7 +40,7 @@ def run(options: Namespace) -> int:
             else process.BAD_INPUT
         )
     frame = compiled.frame
-    forms = {
+    forms: dict[str, Callable[[], str]] = {
         "asm": frame.assembly,
         "packets": lambda: json.dumps(frame.packets(), indent=1),
         "ir": lambda: f"{compiled.module}\n\n{frame.function}",
@@ -57,7 +58,7 @@ def run(options: Namespace) -> int:
     if options.output:
         lanes = 32 * compiled.module.waves
         print(
-            f"{printable(options.output)}: {compiled.name} for {options.target}, {lanes} lanes in a workgroup",
+            f"{printable(options.output)}: {compiled.name} for {options.target}, {lanes} lanes a workgroup",
             file=console,
         )
     return process.DONE

@@ -29,4 +29,6 @@ def case(
     The decorated function takes a NumPy generator and one size's keys. It returns the kernel's arguments, and
     what some of them should hold afterwards, by name. `tolerance` is both relative and absolute.
     """
+    if not isinstance(kernel, Kernel):
+        raise TypeError("case needs the kernel that it tries: write @case(kernel)")
     return lambda sample: Case(kernel, sample.__name__, configs or {}, sizes, sample, tolerance)

@@ -3,23 +3,24 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hotswap.compiler.backend import lower
+from hotswap.compiler.frame import Frame
 from hotswap.compiler.ir import INT32, Module, Value, remove_unused
 from hotswap.compiler.kernel import Kernel, evaluate
+from hotswap.compiler.merging import merge_reads
+from hotswap.compiler.ping_pong import pipeline_loops
 from hotswap.compiler.rejection import Rejection
 from hotswap.compiler.selection import select
 from hotswap.compiler.target import LANES, TARGETS
 from hotswap.errors import BadInput, printable
 
-if TYPE_CHECKING:
-    from hotswap.compiler.frame import Frame
-
 
 @dataclass(frozen=True)
 class Compiled:
     module: Module
-    frame: "Frame"
+    frame: Frame
 
     @property
     def name(self) -> str:
@@ -54,10 +55,6 @@ class Compiled:
 
 def compile(kernel: Kernel, target: str = "gfx1250-a0", config: Mapping[str, Any] | None = None) -> Compiled:
     """Raises `Rejection`, which names the stage and the line, for a kernel that cannot be compiled."""
-    from hotswap.compiler.backend import lower
-    from hotswap.compiler.merging import merge_reads
-    from hotswap.compiler.ping_pong import pipeline_loops
-
     if not isinstance(kernel, Kernel):
         raise BadInput("only a function decorated with tile.kernel can be compiled")
     if target not in TARGETS:

@@ -11,12 +11,13 @@ from hotswap.compiler.builder import MOST_TRIPS, current, misuse
 from hotswap.compiler.control import Range
 from hotswap.compiler.fragments import load_a, load_accumulator, load_b, load_scales, mma, store_tile, zeros
 from hotswap.compiler.kernel import Declared, Kernel
+from hotswap.compiler.promises import assume_multiple
 from hotswap.compiler.syntax import with_regions
 from hotswap.compiler.target import MOST_WAVES
 from hotswap.compiler.values import Pointer, Traced, checked, concat, elementwise, traced
 
 __all__ = [  # noqa: RUF022
-    "kernel", "function", "launch", "pointer", "size", "multiple_of",
+    "kernel", "function", "launch", "pointer", "size", "multiple_of", "assume_multiple",
     "int32", "float32", "float16", "int8", "uint8", "uint64", "fp8", "bf8", "fp4",
     "workgroup_id", "thread_id", "wave_id", "lane_id", "range", "cdiv",
     "load", "store", "lds", "barrier",

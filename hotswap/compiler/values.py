@@ -109,12 +109,15 @@ class Traced:
     def __bool__(self) -> NoReturn:
         raise misuse(
             "not-static",
-            "a run-time value cannot decide `while`, `break`, `assert`, a `return` in a loop, "
+            "a run-time value cannot decide `while`, `break`, `assert`, `in`, `match`, a `return` in a loop, "
             "or anything in a helper that is not a tile.function",
         )
 
     def __index__(self) -> NoReturn:
-        raise misuse("not-static", "this needs a number that is known when the kernel is compiled")
+        raise misuse(
+            "not-static",
+            "this needs a number that is known when the kernel is compiled; .to(type) converts at run time",
+        )
 
     def __neg__(self) -> "Traced":
         return elementwise("neg", self) if self.element in FLOATS else elementwise("sub", 0, self)
@@ -169,13 +172,21 @@ class Pointer:
         return self.__add__(-elements)
 
     def __getitem__(self, index: Any) -> Traced:
-        return load(self, index, 1, None)
+        return load(self, _flat(index), 1, None)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        store(self, index, value, None)
+        store(self, _flat(index), value, None)
 
     def __iter__(self) -> NoReturn:
         raise misuse("bad-type", "a pointer has no length, so it cannot be iterated over")
+
+
+def _flat(index: Any) -> Any:
+    if isinstance(index, tuple | slice):
+        raise misuse(
+            "bad-type", "a pointer takes one flat index; tile.load(count=...) reads several elements"
+        )
+    return index
 
 
 def traced(thing: Any, element: Element | None = None) -> Traced:

@@ -56,8 +56,12 @@ def _build(opcode: Opcode, operands: tuple[Argument, ...], modifiers: dict[str, 
 
 @cache
 def _mnemonic(name: str) -> Callable[..., Instruction]:
-    """Patches build the same few instructions over and over. `typed` keeps 1 and 1.0 apart."""
-    return lru_cache(maxsize=1 << 12, typed=True)(Mnemonic(name))
+    """Patches build the same few instructions over and over. No cache can tell 0.0 from -0.0."""
+    plain = Mnemonic(name)
+    cached = lru_cache(maxsize=1 << 12, typed=True)(plain)
+    return lambda *operands, **modifiers: (plain if float in map(type, operands) else cached)(
+        *operands, **modifiers
+    )
 
 
 class Builder:

@@ -197,7 +197,9 @@ def checked(
             if original and argument is original.operands[place] and not spec.sized_by:
                 operands.append(original.operands[place])
             else:
-                operands.append(_checked_operand(spec, width, argument))
+                # The cache takes -0.0 for 0.0.
+                check = _checked_operand.__wrapped__ if type(argument) is float else _checked_operand
+                operands.append(check(spec, width, argument))
         _check_together(layout, operands, values)
     except ValueError as error:
         raise ValueError(f"{opcode.name}: {error}") from None

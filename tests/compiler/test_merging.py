@@ -6,7 +6,6 @@ from compiler.helpers import A0, fixture_kernel, run, three_runs
 
 from hotswap import compiler
 from hotswap.compiler import Rejection, merging, tile
-from hotswap.compiler.promises import assume_multiple
 from hotswap.compiler.selection import select
 from hotswap.compiler.source import run_file
 from support import FIXTURES
@@ -27,7 +26,7 @@ def gather(
     MASKED=False,
     MULTIPLE=1,
 ):
-    assume_multiple(K, MULTIPLE)
+    tile.assume_multiple(K, MULTIPLE)
     lane = tile.lane_id()
     indices = [INDEX(lane, j, K) for j in ORDER]
     parts = [tile.load(source, index, mask=index < K if MASKED else None) for index in indices]

@@ -94,7 +94,7 @@ def without_barrier(monkeypatch, doomed):
         barrier = [each for each in module.body.walk() if each.name == "barrier"][doomed]
         barrier.name, barrier.operands = "fence", []
 
-    monkeypatch.setattr(ping_pong, "pipeline_loops", sabotaged)
+    monkeypatch.setattr("hotswap.compiler.pipeline.pipeline_loops", sabotaged)
     return compiler.compile(small, B0)
 
 

@@ -142,3 +142,8 @@ def test_the_components_of_every_dual_instruction_have_its_effects(recorded):
     for dual in duals:
         first, second = map(isa.effects, dual.components)
         assert isa.effects(dual) == tuple(x | y for x, y in zip(first, second, strict=True)), dual
+
+
+def test_negative_zero_keeps_its_sign_after_zero_was_built():
+    op.v_mul_f32_e64(V(1), V(1), 0.0)
+    assert str(op.v_mul_f32_e64(V(1), V(1), -0.0)).endswith("0x80000000")
