@@ -127,7 +127,7 @@ def _sample_problem(sample: Any, compiled: Compiled) -> str | None:
     for name, array in arrays.items():
         if array.dtype == np.float64 or not array.flags.c_contiguous:
             return f"gives {name} as float64 or not contiguous, and the kernel reads its raw bytes"
-    for name, wanted in expected.items():
+    for name, wanted in sample[1].items():
         if name not in arrays:
             return f"expects {name!r}, which is not an array among the arguments"
         if np.shape(wanted) not in ((), arrays[name].shape):
