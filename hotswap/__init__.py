@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING
 from hotswap.errors import BadInput, Error, Refused
 
 if TYPE_CHECKING:
-    from hotswap.rewriter.pipeline import Result, Scan, rewrite, scan
+    from hotswap.api import rewrite, scan
+    from hotswap.rewriter.pipeline import Result, Scan
+    from hotswap.verification import verify
     from hotswap.verifier.verdict import Verification
-    from hotswap.verifier.verify import verify
 
 __all__ = ["BadInput", "Error", "Refused", "Result", "Scan", "Verification", "rewrite", "scan", "verify"]
 
 # Loaded on first use, so that each command pays only for what it needs.
-_HOMES = dict.fromkeys(("Result", "Scan", "rewrite", "scan"), "hotswap.rewriter.pipeline")
-_HOMES |= {"Verification": "hotswap.verifier.verdict", "verify": "hotswap.verifier.verify"}
+_HOMES = dict.fromkeys(("Result", "Scan"), "hotswap.rewriter.pipeline")
+_HOMES |= dict.fromkeys(("rewrite", "scan"), "hotswap.api")
+_HOMES |= {"Verification": "hotswap.verifier.verdict", "verify": "hotswap.verification"}
 
 
 def __getattr__(name: str) -> object:

@@ -20,10 +20,13 @@ class RefusedSite(NamedTuple):
     instruction: str
     reason: str
     rule: str
+    member: str = ""  # the code object's place within a container
 
     def __str__(self) -> str:
-        where = f"{printable(self.kernel)} at {self.address:#x}"
-        return f"{where}: {self.instruction}: {self.reason} [{self.rule}]"
+        where = f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: " * bool(
+            self.instruction
+        )
+        return f"{self.member}{': ' * bool(self.member)}{where}{self.reason} [{self.rule}]"
 
 
 class Refused(Error):

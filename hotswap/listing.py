@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
+from hotswap import containers
+from hotswap.containers.comparison import Pair, pairs
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, printable
 from hotswap.isa import decode
@@ -22,6 +24,25 @@ def _line(image: Image, index: int) -> str:
 
 
 def disassemble(data: bytes) -> Iterator[str]:
+    for place, contents in containers.objects(data) if containers.recognises(data) else [("", data)]:
+        yield from ("", f"; {place}") * bool(place)
+        with containers.within(place):
+            yield from _disassemble(contents)
+
+
+def differences(original: bytes, rewritten: bytes) -> Iterator[str]:
+    for each in (
+        pairs(original, rewritten) if containers.recognises(original) else [Pair("", original, rewritten)]
+    ):
+        if not isinstance(each, Pair):
+            yield f"; {containers.place_of(each.place, each.reason)}"
+        elif each.original != each.rewritten or not each.place:
+            yield from [f"; {each.place}"] * bool(each.place)
+            with containers.within(each.place):
+                yield from _differences(each.original, each.rewritten)
+
+
+def _disassemble(data: bytes) -> Iterator[str]:
     """Every instruction but padding, in LLVM's syntax. Words that no path reaches may be data, and say so."""
     code_object = CodeObject(data)
     if not code_object.code_sections:
@@ -38,7 +59,7 @@ def disassemble(data: bytes) -> Iterator[str]:
             yield _line(image, index)
 
 
-def differences(original: bytes, rewritten: bytes) -> Iterator[str]:
+def _differences(original: bytes, rewritten: bytes) -> Iterator[str]:
     """What runs in place of each changed instruction. The jumps that only lead there are left out."""
     before, after = CodeObject(original), CodeObject(rewritten)
     if before.kernels.descriptors.tolist() != after.kernels.descriptors.tolist():

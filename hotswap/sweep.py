@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from hotswap.api import rewrite, scan
 from hotswap.compiler import Compiled, Rejection, compile
 from hotswap.compiler.cases import Case
 from hotswap.compiler.kernel import python_error
 from hotswap.elf import CodeObject
 from hotswap.emulator import launch
 from hotswap.errors import Error
-from hotswap.rewriter.pipeline import rewrite, scan
 
 MOST_CONFIGS = 10_000
 

@@ -20,13 +20,14 @@ ALLOWED = {
     "rewriter": FLOOR | REWRITER,
     "plugin": FLOOR | {"rewriter"},
     "patches": {"errors", "isa"} | REWRITER,
-    "listing": FLOOR | {"verifier"},
+    "listing": FLOOR | {"containers", "verifier"},
+    "verification": {"errors", "containers", "verifier"},
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
-TOP = {"__init__", "__main__", "cli", "sweep"}
+TOP = {"__init__", "__main__", "cli", "sweep", "api", "batch"}
 
 
 def modules():

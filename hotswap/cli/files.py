@@ -124,9 +124,11 @@ def _write_stream(path: str, content: bytes) -> None:
 
 def read_object(path: str) -> bytes:
     """Parse an input by itself first, so that an error says which of a command's two is at fault."""
+    from hotswap import containers
     from hotswap.elf import CodeObject
 
     data = read(path)
     with about(path):
-        CodeObject(data)
+        if not containers.recognises(data):
+            CodeObject(data)
     return data

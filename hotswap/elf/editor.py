@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.debug import follow_code
+from hotswap.elf.headers import EF_AMDGPU_MACH, GFX1250_STRICT
 from hotswap.elf.kernels import (
     DESCRIPTOR,
     ENTRY_ALIGNMENT,
@@ -40,7 +41,7 @@ class Editor:
         self._sgprs = np.zeros(len(obj.kernels), np.int64)
         self._vgprs = np.zeros(len(obj.kernels), np.int64)
         self._entries = obj.kernels.entries.copy()
-        self._marked = False
+        self._marked = self._is_strict = False
         self._rooms: list[Room] = []
         self._code_map: CodeMap | None = None
         self.warnings: list[str] = []  # of the last `finish`
@@ -124,6 +125,10 @@ class Editor:
         """Set every `.gfx1250_revision` that exists to A0."""
         self._marked = True
 
+    def mark_strict(self) -> None:
+        """Change the machine number and the metadata's target to those of `gfx1250-strict`."""
+        self._is_strict = True
+
     def finish(self) -> bytes:
         """The edited file."""
         sections = self._obj.sections
@@ -144,6 +149,8 @@ class Editor:
             move_symbols(self._obj, layout, self._code_map)
             self.warnings = follow_code(self._obj, layout, self._code_map)
         self._write_labels(layout, code_sections)
+        if self._is_strict:
+            layout.flags = layout.flags & ~EF_AMDGPU_MACH | GFX1250_STRICT
         return layout.to_bytes()
 
     def _write_descriptors(self, layout: Layout, code: list[Section]) -> None:
@@ -181,6 +188,8 @@ class Editor:
                 edits += metadata.raise_counts(key, self._obj.kernels.by_metadata_entry(needed))
         if self._marked:
             edits += [(f.start, f.end, _A0) for f in metadata.fields(REVISION) if f.value != b"A0"]
+        if self._is_strict:
+            edits += metadata.strict_targets()
         for number, contents in metadata.edited_sections(edits).items():
             layout.replace(number, contents)
 

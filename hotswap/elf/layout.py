@@ -129,6 +129,7 @@ class Layout:
 
     def __init__(self, obj: CodeObject, contents: dict[int, Buffer]) -> None:
         self._obj = obj
+        self.flags = obj.header.flags
         self.sections = list(obj.sections)
         self._segments = list(obj.segments)
         self._contents = dict(contents)
@@ -210,7 +211,8 @@ class Layout:
         obj = self._obj
         resized = {n for n, contents in self._contents.items() if len(contents) != self._old_size(n)}
         if not (resized or self._growth):
-            return b"".join(splice(obj.data, self._edits(self._contents)))
+            packed = HEADER.pack(*obj.header._replace(flags=self.flags))
+            return b"".join(splice(obj.data, [(0, HEADER.size, packed), *self._edits(self._contents)]))
 
         trailing = resized | {s.number for s in obj.sections[1:] if not s.allocated}
         note_segments = self._moving_note_segments(trailing)
@@ -240,7 +242,7 @@ class Layout:
         header = obj.header._replace(
             phoff=table_offset, phnum=len(self._segments), shoff=section_table, shnum=len(self.sections)
         )
-        edits.append((0, HEADER.size, HEADER.pack(*header)))
+        edits.append((0, HEADER.size, HEADER.pack(*header._replace(flags=self.flags))))
         return b"".join([*splice(memoryview(obj.data)[:kept_end], edits), *tail.parts])
 
     def _old_size(self, number: int) -> int | None:

@@ -4,6 +4,7 @@ A note can pass a megabyte, nearly all of it argument lists that nobody asks for
 the few editable fields lie, so neither reading nor writing builds the whole document.
 """
 
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -72,6 +73,7 @@ class Metadata:
     def __init__(self, data: bytes, sections: Sequence[Section]) -> None:
         self._data = data
         self._entries: list[tuple[int, int]] = []
+        self.targets: list[Field] = []
         self._keys: set[bytes] = set()
         self._shape: object = None
         self._places: list[int] = []
@@ -118,6 +120,14 @@ class Metadata:
             if wanted[entry] > value
         ]
 
+    def strict_targets(self) -> list[Edit]:
+        """The edits that make each `amdhsa.target` name `gfx1250-strict`, and keep its features."""
+        renamed = (
+            (each, re.sub("gfx1250(?=:|$)", "gfx1250-strict", decode_name(each.value)))
+            for each in self.targets
+        )
+        return [(each.start, each.end, msgpack.packb(name)) for each, name in renamed]
+
     def edited_sections(self, edits: list[Edit]) -> dict[int, bytes]:
         """The new contents of each note section that the edits touch, by section number."""
         pending = sorted(edits, reverse=True)
@@ -150,7 +160,10 @@ class Metadata:
         for _ in range(self._map_length(reader, note.start, "the document")):
             key = _check_key(reader.unpack())
             if key != b"amdhsa.kernels":
-                _check_nesting(reader.unpack())
+                start, value = note.start + reader.tell(), reader.unpack()
+                _check_nesting(value)
+                if key == b"amdhsa.target" and isinstance(value, bytes):
+                    self.targets.append(Field(-1, start, note.start + reader.tell(), value))
                 continue
             if self._data[note.start + reader.tell()] not in (*range(0x90, 0xA0), 0xDC, 0xDD):
                 raise _malformed("amdhsa.kernels is not an array")

@@ -18,6 +18,36 @@ from hotswap.rewriter.rule import Rule
 
 PLACEMENTS = ("auto", "trampoline", "inline")
 K128_FORMS = ("split", "fused")
+TARGETS = ("gfx1250", "gfx1250-strict")
+
+
+class Options(NamedTuple):
+    placement: str
+    k128: str
+    enable: tuple[str, ...]
+    disable: tuple[str, ...]
+    target: str
+
+    @classmethod
+    def checked(
+        cls,
+        placement: str = "auto",
+        k128: str = "split",
+        enable: Iterable[str] = (),
+        disable: Iterable[str] = (),
+        target: str = "gfx1250",
+    ) -> "Options":
+        settings = (
+            ("placement", placement, PLACEMENTS),
+            ("k128", k128, K128_FORMS),
+            ("target", target, TARGETS),
+        )
+        for option, value, choices in settings:
+            if value not in choices:
+                raise BadInput(f"{option} must be one of {', '.join(choices)}, not {printable(str(value))}")
+        on, off = ((names,) if isinstance(names, str) else tuple(names) for names in (enable, disable))
+        choose(on, off)
+        return cls(placement, k128, on, off, target)
 
 
 class Scan(NamedTuple):
@@ -54,29 +84,18 @@ class Result:
         return self._build_report()
 
 
-def scan(data: bytes, *, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> Scan:
-    """Count what needs rewriting, by rule and kernel."""
-    return _scan(CodeObject(data), choose(enable, disable)[0], "split")
+def scan(data: bytes, options: Options) -> Scan:
+    return _scan(CodeObject(data), choose(options.enable, options.disable)[0], options.k128)
 
 
-def rewrite(
-    data: bytes,
-    *,
-    placement: str = "auto",
-    k128: str = "split",
-    enable: Iterable[str] = (),
-    disable: Iterable[str] = (),
-) -> Result:
-    """Rewrite a gfx1250 B0 code object for A0. Raises `Refused`, with every obstacle, rather than guess."""
-    for option, value, choices in (("placement", placement, PLACEMENTS), ("k128", k128, K128_FORMS)):
-        if value not in choices:
-            raise BadInput(f"{option} must be one of {', '.join(choices)}, not {printable(str(value))}")
-    rules, disabled = choose(enable, disable)
+def rewrite(data: bytes, options: Options) -> Result:
+    placement, k128 = options.placement, options.k128
+    rules, disabled = choose(options.enable, options.disable)
     code_object = CodeObject(data)
     editor = Editor(code_object)
     if code_object.strict or not code_object.code_sections:
         if not code_object.strict:
-            editor.mark_a0()
+            _mark(editor, options)
         output = editor.finish()
         changed = output != code_object.data
         return Result(output, changed, {}, (), lambda: report.empty_report(changed, code_object.strict, ()))
@@ -91,7 +110,7 @@ def rewrite(
 
     left = _still_matching(editor, disabled, k128)
     if not left:
-        editor.mark_a0()
+        _mark(editor, options)
     output = editor.finish()
     changed = bool(edits.sites) or output != code_object.data
     warnings = (*edits.warnings(), *editor.warnings, *lost_occupancy(program, vgprs), *left)
@@ -100,6 +119,12 @@ def rewrite(
         return report.empty_report(changed, False, warnings) | report.details(program, edits, placed, output)
 
     return Result(output, changed, edits.counts, warnings, build_report)
+
+
+def _mark(editor: Editor, options: Options) -> None:
+    editor.mark_a0()
+    if options.target == "gfx1250-strict":
+        editor.mark_strict()
 
 
 def _scan(code_object: CodeObject, rules: tuple[Rule, ...], k128: str) -> Scan:

@@ -66,6 +66,9 @@ def _exported(each: CodeObject, number: int) -> set[tuple[int, ...]]:
 def _changed_description(old: CodeObject, new: CodeObject) -> Iterator[str]:
     if Counter(segment.type for segment in old.segments) - Counter(segment.type for segment in new.segments):
         yield "a program header has gone"
+    before, after = ([target.value for target in each.metadata.targets] for each in (old, new))
+    if after != ([name.replace(b"gfx1250", b"gfx1250-strict") for name in before] if new.strict else before):
+        yield "the target in the metadata does not go with the machine number"
     if _names(old) - _names(new):
         yield "an exported symbol has gone, or has another name"
     for kind, what in ((SHT_DYNAMIC, "the dynamic section"), (SHT_NOTE, "the owner or the type of a note")):

@@ -13,11 +13,11 @@ class Failure(NamedTuple):
     address: int
     instruction: str
     reason: str
+    member: str = ""  # the code object's place within a container
 
     def __str__(self) -> str:
-        if not self.kernel:
-            return self.reason
-        return f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: {self.reason}"
+        where = f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: " * bool(self.kernel)
+        return f"{self.member}{': ' * bool(self.member)}{where}{self.reason}"
 
 
 def failure_at(image: Image, index: int, reason: str) -> Failure:

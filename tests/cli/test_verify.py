@@ -51,7 +51,10 @@ def test_json_lists_each_failure(run):
     document = json.loads(out)
     (failure,) = document.pop("failures")
     assert (status, document) == (1, {"format": 1, "ok": False, "exempt": False, "sites": 2, "unchecked": []})
-    assert (list(failure), failure["kernel"]) == (["kernel", "address", "instruction", "reason"], "two")
+    assert (list(failure), failure["kernel"]) == (
+        ["kernel", "address", "instruction", "reason", "member"],
+        "two",
+    )
 
 
 def test_strict_object_is_said_to_be_exempt(run):

@@ -1,0 +1,169 @@
+"""Rewrites the objects of any number of files under one set of options, each distinct object once."""
+
+import hashlib
+import multiprocessing
+import os
+import signal
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from typing import Any, NamedTuple, Self
+
+from hotswap import containers
+from hotswap.containers.base import Buffer, Unmovable
+from hotswap.errors import BadInput, Refused, RefusedSite
+from hotswap.rewriter import pipeline, report
+from hotswap.rewriter.pipeline import Options
+
+REMEMBERED_BYTES = 512 << 20
+# Starting a process takes as long as rewriting this much, so less is done here.
+WORTH_A_PROCESS = 4 << 20
+ONE_AT_A_TIME = threading.Lock()  # threads would only take turns, at a cost
+
+
+class Done(NamedTuple):
+    """The outcome for one code object."""
+
+    data: bytes | None  # None if it is unchanged, or refused
+    counts: dict[str, int]
+    warnings: tuple[str, ...]
+    report: dict[str, Any] | None
+    refused: tuple[RefusedSite, ...] = ()
+
+
+class Rewritten(NamedTuple):
+    """The outcome for one file."""
+
+    parts: list[Buffer] | None  # None if it is unchanged
+    objects: list[tuple[str, Done]]  # by place, and without their data
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict(sum((Counter(done.counts) for _, done in self.objects), Counter()))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(
+            containers.place_of(place, each) for place, done in self.objects for each in done.warnings
+        )
+
+    def report(self) -> dict[str, Any]:
+        reports = [(place, done.report) for place, done in self.objects if done.report]
+        if [place for place, _ in reports] == [""]:
+            return reports[0][1]
+        is_exempt = bool(reports) and all(each["exempt"] for _, each in reports)
+        whole = report.empty_report(self.parts is not None, is_exempt, self.warnings) | {
+            "counts": self.counts
+        }
+        for key in ("rounding", "kernels", "sites"):
+            whole[key] = [entry | {"member": place} for place, each in reports for entry in each[key]]
+        return whole
+
+
+def _rewrite_object(data: bytes, options: Options, with_report: bool) -> Done:
+    try:
+        result = pipeline.rewrite(data, options)
+    except Refused as refused:
+        return Done(None, {}, (), None, refused.sites)
+    changed = result.data if result.changed else None
+    return Done(changed, result.counts, result.warnings, result.report if with_report else None)
+
+
+def _start_worker() -> None:
+    """The parent handles Ctrl-C, and a worker must not outlive a parent that is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def end_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+
+
+class Batch:
+    """`rewrite` may be called from several threads. Threads compress, and processes rewrite."""
+
+    def __init__(self, options: Options, *, jobs: int = 1, with_reports: bool = False) -> None:
+        self._options, self._jobs, self._with_reports = options, jobs, with_reports
+        self._lock = threading.Lock()
+        self._known: OrderedDict[tuple[bytes, Options], tuple[Future[Done], int]] = OrderedDict()
+        self._known_bytes = self._seen_bytes = self._under_way = 0
+        self._threads = ThreadPoolExecutor(jobs) if jobs > 1 else None
+        self._processes: ProcessPoolExecutor | None = None
+        self.distinct_objects = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pool in (self._threads, self._processes):
+            if pool:
+                pool.shutdown(cancel_futures=True)
+
+    def rewrite(self, data: Buffer, progress: Callable[[int, int], None] | None = None) -> Rewritten:
+        """Anything that holds no gfx1250 code is unchanged. One refused member refuses the whole file."""
+        found: list[tuple[str, Done]] = []
+
+        def change(place: str, contents: bytes, may_retarget: bool) -> bytes | None:
+            done = self._object(
+                contents, self._options if may_retarget else self._options._replace(target="gfx1250")
+            )
+            found.append((place, done._replace(data=None)))
+            return done.data
+
+        def each(
+            work: Callable[[int], list[Buffer] | None], members: list[int]
+        ) -> Iterable[list[Buffer] | None]:
+            for count, parts in enumerate((self._threads.map if self._threads else map)(work, members), 1):
+                if progress:
+                    progress(count, len(members))
+                yield parts
+
+        try:
+            parts = containers.transform(data, change, each)
+        except Unmovable as error:
+            raise Refused([RefusedSite("", 0, "", str(error), "container")]) from error
+        found.sort(key=lambda pair: (len(pair[0]), pair[0]))
+        if refused := [site._replace(member=place) for place, done in found for site in done.refused]:
+            raise Refused(refused)
+        return Rewritten(parts, found)
+
+    def _object(self, data: bytes, options: Options) -> Done:
+        key = hashlib.sha256(data).digest(), options
+        with self._lock:
+            if is_new := key not in self._known:
+                self._known[key] = Future(), len(data)
+                self._known_bytes += len(data)
+                self.distinct_objects += 1
+            self._known.move_to_end(key)
+            outcome = self._known[key][0]
+            while self._known_bytes > REMEMBERED_BYTES and len(self._known) > 1:
+                self._known_bytes -= self._known.popitem(last=False)[1][1]
+        if is_new:
+            try:
+                outcome.set_result(self._work_out(data, options))
+            except BaseException as error:
+                outcome.set_exception(error)
+        return outcome.result()
+
+    def _work_out(self, data: bytes, options: Options) -> Done:
+        with self._lock:
+            self._seen_bytes += len(data)
+            # This process does one object at a time, so that a lone object starts no other.
+            is_local = not self._under_way or self._seen_bytes < WORTH_A_PROCESS
+            self._under_way += is_local
+            if not is_local and self._processes is None:
+                context = multiprocessing.get_context("spawn")
+                self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, _start_worker)
+        try:
+            if is_local or self._processes is None:
+                with ONE_AT_A_TIME:
+                    return _rewrite_object(data, options, self._with_reports)
+            return self._processes.submit(_rewrite_object, data, options, self._with_reports).result()
+        except BrokenExecutor as error:
+            raise BadInput("a worker process died, perhaps for lack of memory; try --jobs 1") from error
+        finally:
+            with self._lock:
+                self._under_way -= is_local

@@ -1,0 +1,123 @@
+"""Finds gfx1250 code objects inside other files, by content, and puts new ones in their place."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from hotswap.containers.base import (
+    GFX1250,
+    GFX1250_STRICT,
+    MOST_NESTING,
+    Buffer,
+    Container,
+    machine,
+    strict_name,
+)
+from hotswap.errors import BadInput, printable
+
+# Takes an object's place within the file, its bytes, and whether it may become gfx1250-strict.
+Change = Callable[[str, bytes, bool], bytes | None]
+Mapper = Callable[[Callable[[int], list[Buffer] | None], list[int]], Iterable[list[Buffer] | None]]
+SIGNATURES = (b"\x7fELF", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB", b"KPAK", b"PK\x03\x04")
+ET_REL = 1
+
+
+def is_object(head: Buffer) -> bool:
+    """Relocatable objects do not count: nothing can load one."""
+    return machine(head) in (GFX1250, GFX1250_STRICT) and head[16] != ET_REL
+
+
+def may_hold_objects(head: Buffer) -> bool:
+    return is_object(head) or (bytes(head[:32]).startswith(SIGNATURES) and machine(head) is None)
+
+
+def open_container(data: Buffer, depth: int = 0) -> Container | None:
+    """None for a bare code object, and for anything that is no container."""
+    if not recognises(data):
+        return None
+    if depth >= MOST_NESTING:
+        raise BadInput(f"containers are nested more than {MOST_NESTING} deep")
+    from hotswap.containers import bundle, host, kpack
+
+    view = memoryview(data)
+    if bundle.is_bundle(view):
+        spans = bundle.spans(view)
+        return bundle.Bundle(view) if len(spans) == 1 else bundle.Run(view, spans)
+    if view[:4] == kpack.MAGIC:
+        return kpack.Kpack(view)
+    if data[:4] == b"\x7fELF":
+        return host.Host(view, host.read_sections(view))
+    from hotswap.containers import wheel
+
+    return wheel.Wheel(data)
+
+
+def place_of(outer: str, name: str) -> str:
+    return f"{outer}: {printable(name)}" if outer else printable(name)
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        if not place or str(error).startswith(place):
+            raise
+        raise BadInput(f"{place}: {error}") from error
+
+
+def objects(data: Buffer, place: str = "", depth: int = 0) -> Iterator[tuple[str, bytes]]:
+    """Each gfx1250 code object and its place, one at a time."""
+    if is_object(data):
+        yield place, bytes(data)
+        return
+    with within(place):
+        container = open_container(data, depth)
+        for member in _candidates(container) if container else ():
+            assert container is not None
+            yield from objects(container.read(member), place_of(place, container.names[member]), depth + 1)
+
+
+def transform(data: Buffer, change: Change, mapper: Mapper = map) -> list[Buffer] | None:
+    """The parts of the file with each object changed, or None if none is. `mapper` may work in parallel."""
+    return _transform(data, change, mapper, "", 0, may_retarget=True)
+
+
+def _transform(
+    data: Buffer, change: Change, mapper: Mapper, place: str, depth: int, *, may_retarget: bool
+) -> list[Buffer] | None:
+    with within(place):
+        if is_object(data):
+            changed = change(place, bytes(data), may_retarget)
+            return None if changed is None else [changed]
+        container = open_container(data, depth)
+        if container is None:
+            return None
+        members, names = _candidates(container), set(container.names)
+
+        def one(member: int) -> list[Buffer] | None:
+            name = container.names[member]
+            # A container that already has code for gfx1250-strict cannot take a second entry of that name.
+            is_free = strict_name(name) == name or strict_name(name) not in names
+            inner = mapper if len(members) == 1 else map
+            return _transform(
+                container.read(member), change, inner, place_of(place, name), depth + 1, may_retarget=is_free
+            )
+
+        results = zip(members, (map if len(members) == 1 else mapper)(one, members), strict=True)
+        changes: dict[int, Sequence[Buffer]] = {member: parts for member, parts in results if parts}
+        return container.rebuild(changes) if changes else None
+
+
+def _candidates(container: Container) -> list[int]:
+    return [member for member in range(len(container.names)) if may_hold_objects(container.head(member))]
+
+
+def recognises(data: Buffer) -> bool:
+    """Whether it is a container, though perhaps a damaged one."""
+    if not may_hold_objects(data) or is_object(data):
+        return False
+    from hotswap.containers import host, wheel
+
+    if data[:4] == b"\x7fELF":
+        return any(each.name == host.FATBIN for each in host.read_sections(memoryview(data)))
+    return data[:2] != b"PK" or wheel.is_wheel(data)

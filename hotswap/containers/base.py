@@ -1,0 +1,68 @@
+"""What every container format offers, and the limits that they share."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from hotswap.errors import BadInput, Error
+
+Buffer = bytes | bytearray | memoryview
+
+# Real code objects reach 750 MB, and a bundle holds one for each of some thirty targets.
+MOST_BYTES = 8 << 30  # in one member, once decompressed
+MOST_MEMBERS = 1 << 20
+MOST_NESTING = 8
+
+EM_AMDGPU = 224
+GFX1250, GFX1250_STRICT = 0x49, 0xEB
+HEAD_BYTES = 64
+
+
+class Unmovable(Error):
+    """A container cannot take its rewritten members."""
+
+
+class Outline(NamedTuple):
+    fixed: object  # all that a rewrite must keep, besides the members
+    faults: Sequence[str] = ()  # ways in which it describes its members wrongly
+
+
+class Container(Protocol):
+    """Its constructor checks the structure, and raises only `BadInput`. A member is read when asked for."""
+
+    names: Sequence[str]  # from the input, so never to be used as paths
+
+    def head(self, member: int) -> Buffer:
+        """At least the first `HEAD_BYTES`, where there are so many."""
+
+    def read(self, member: int) -> Buffer: ...
+
+    def rebuild(self, changes: Mapping[int, Sequence[Buffer]]) -> list[Buffer]:
+        """The parts of the container with new contents, in parts, for some members."""
+
+    def outline(self) -> Outline: ...
+
+
+def machine(head: Buffer) -> int | None:
+    """EF_AMDGPU_MACH, for an ELF file that is built for an AMD GPU."""
+    is_amdgpu = len(head) >= 52 and head[:4] == b"\x7fELF" and head[18] | head[19] << 8 == EM_AMDGPU
+    return head[48] if is_amdgpu else None
+
+
+def strict_name(name: str) -> str:
+    """A target's name, or a bundle's ID, as it is for `gfx1250-strict`."""
+    target, colon, features = name.partition(":")
+    return f"{target}-strict{colon}{features}" if target.endswith("gfx1250") else name
+
+
+def size_of(parts: Sequence[Buffer]) -> int:
+    return sum(map(len, parts))
+
+
+def check_size(size: int, what: str) -> None:
+    if size > MOST_BYTES:
+        raise BadInput(f"{what} declares {size:,} bytes, and the limit is {MOST_BYTES >> 30} GiB")
+
+
+def check_count(count: int, what: str) -> None:
+    if count > MOST_MEMBERS:
+        raise BadInput(f"{what} declares {count:,} entries, and the limit is {MOST_MEMBERS:,}")
