@@ -3,30 +3,36 @@
 import zlib
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from hotswap.containers.base import HEAD_BYTES, Buffer, check_size, size_of
 from hotswap.errors import BadInput
 
 ZLIB, ZSTD = 0, 1
-PIECE = 1 << 22
 
 
-def decompress(method: int, payload: Buffer, size: int, what: str, magic: bytes = b"") -> bytearray:
+def decompress(method: int, payload: Buffer, size: int, what: str, magic: bytes = b"") -> memoryview:
     check_size(size, what)
-    result = bytearray()
-    for piece in _inflate(payload, what) if method == ZLIB else _unzstd(payload, what):
-        result += piece
-        if len(result) > size:
-            raise BadInput(f"{what} holds more than the {size:,} bytes that it declares")
-        if not result.startswith(magic[: len(result)]):
-            raise BadInput(f"{what} does not hold what its header says")
-    if len(result) < size:
-        raise BadInput(f"{what} is cut short: it holds {len(result):,} of {size:,} bytes")
-    return result
+    start = head(payload, what) if method == ZSTD else next(filter(None, _inflate(payload, what)), b"")
+    if not start.startswith(magic[: len(start)]):
+        raise BadInput(f"{what} does not hold what its header says")
+    try:
+        # Pages cost nothing until they are written, and NumPy asks for huge ones. One more byte shows excess.
+        room = np.empty(size + 1, np.uint8).data
+    except MemoryError:
+        raise BadInput(f"{what} declares {size:,} bytes, and there is no memory for that many") from None
+    filled = _inflate_into(room, payload, what) if method == ZLIB else _unzstd_into(room, payload, what)
+    if filled > size:
+        raise BadInput(f"{what} holds more than the {size:,} bytes that it declares")
+    if filled < size:
+        raise BadInput(f"{what} is cut short: it holds {filled:,} of {size:,} bytes")
+    return room[:size]
 
 
 def head(frame: Buffer, what: str) -> bytes:
     """The first bytes of what a zstd frame holds."""
-    return next(_unzstd(frame, what, HEAD_BYTES), b"")
+    room = memoryview(bytearray(HEAD_BYTES))
+    return bytes(room[: _unzstd_into(room, frame, what)])
 
 
 def stream_length(method: int, data: memoryview, size: int, what: str) -> int:
@@ -72,15 +78,27 @@ def _inflate(payload: Buffer, what: str) -> Iterator[bytes]:
         raise BadInput(f"{what} is cut short")
 
 
-def _unzstd(payload: Buffer, what: str, size: int = PIECE) -> Iterator[bytes]:
+def _inflate_into(room: memoryview, payload: Buffer, what: str) -> int:
+    filled = 0
+    for piece in _inflate(payload, what):
+        if filled + len(piece) >= len(room):
+            return len(room)
+        room[filled : filled + len(piece)] = piece
+        filled += len(piece)
+    return filled
+
+
+def _unzstd_into(room: memoryview, payload: Buffer, what: str) -> int:
     import zstandard
 
+    filled = 0
     try:
         reader = zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(memoryview(payload))
-        while piece := reader.read(size):
-            yield piece
+        while filled < len(room) and (count := reader.readinto(room[filled:])):
+            filled += count
     except zstandard.ZstdError as error:
         raise BadInput(f"{what} is damaged: {error}") from error
+    return filled
 
 
 def _frame_length(data: memoryview, what: str) -> int:
