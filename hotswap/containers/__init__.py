@@ -97,7 +97,7 @@ def _transform(
         def one(member: int) -> list[Buffer] | None:
             name = container.names[member]
             # A container that already has code for gfx1250-strict cannot take a second entry of that name.
-            is_free = strict_name(name) == name or strict_name(name) not in names
+            is_free = may_retarget and (strict_name(name) == name or strict_name(name) not in names)
             inner = mapper if len(members) == 1 else map
             return _transform(
                 container.read(member), change, inner, place_of(place, name), depth + 1, may_retarget=is_free

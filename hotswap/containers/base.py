@@ -54,6 +54,12 @@ def strict_name(name: str) -> str:
     return f"{target}-strict{colon}{features}" if target.endswith("gfx1250") else name
 
 
+def is_misnamed(name: str, head: Buffer) -> bool:
+    """Whether a name says gfx1250 of an object built for gfx1250-strict, or the reverse."""
+    suffix = {GFX1250: "gfx1250-strict", GFX1250_STRICT: "gfx1250"}.get(machine(head) or 0)
+    return suffix is not None and name.partition(":")[0].endswith(suffix)
+
+
 def size_of(parts: Sequence[Buffer]) -> int:
     return sum(map(len, parts))
 

@@ -14,11 +14,12 @@ from hotswap.containers.base import (
     Buffer,
     Outline,
     check_count,
+    is_misnamed,
     machine,
     size_of,
     strict_name,
 )
-from hotswap.errors import BadInput
+from hotswap.errors import BadInput, printable
 
 MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 ENTRY = struct.Struct("<QQQ")
@@ -143,8 +144,8 @@ class Bundle:
             ["its hash is wrong"] if self._header and self._header.digest != _digest([self._data]) else []
         )
         for member, name in enumerate(self.names):
-            if machine(self.head(member)) == GFX1250_STRICT and strict_name(name) != name:
-                faults.append("an entry that is built for gfx1250-strict has the ID of gfx1250")
+            if is_misnamed(name, self.head(member)):
+                faults.append(f"the entry {printable(name)} is built for another target")
         return Outline((self._header and self._header[:2], list(map(strict_name, self.names))), faults)
 
     def _new_names(self, changes: Mapping[int, Sequence[Buffer]]) -> list[str]:

@@ -7,6 +7,7 @@ still find them all by its name. Whenever one moves, its wrapper, relocations an
 
 import hashlib
 import struct
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -78,7 +79,7 @@ class Host:
         if starts[:-1] != old or starts[-1] > fatbin.size:
             starts = self._run.starts(changes, packed=True)
         contents, tail = (
-            self._run.laid_out(changes, starts, fatbin.size * (starts[-1] <= fatbin.size)),
+            self._run.laid_out(changes, starts, fatbin.file_size * (starts[-1] <= fatbin.size)),
             list[Buffer](),
         )
         edits: list[Edit] = []
@@ -100,31 +101,43 @@ class Host:
         return [*before, *contents, *splice(self._data[fatbin.file_end :], later), *tail]
 
     def outline(self) -> Outline:
-        """Which bundle each wrapper leads to when loaded, and the sections that cannot change."""
-        fatbin, starts = self._fatbin, [self._fatbin.address + start for start, _ in self._run.spans]
-        distance = fatbin.address - fatbin.offset
-        loads = (
-            each
-            for each in self._segments()
-            if each.type == records.PT_LOAD and each.address - each.offset == distance
+        """Which bundle each wrapper leads to when loaded, and everything that does not depend on where."""
+        fatbin, segments = self._fatbin, self._segments()
+        is_loaded = any(
+            each.type == records.PT_LOAD
+            and each.address - each.offset == fatbin.address - fatbin.offset
+            and each.offset <= fatbin.offset
+            and fatbin.file_end <= each.file_end
+            for each in segments
         )
-        is_loaded = any(each.offset <= fatbin.offset and fatbin.file_end <= each.file_end for each in loads)
-        leads = [
-            starts.index(pointer) if pointer in starts else pointer for pointer in self._pointers().values()
-        ]
-        editable = (records.SHT_RELA, records.SHT_SYMTAB, records.SHT_DYNSYM)
-        fixed = (
+        numbers = {fatbin.address + start: number for number, (start, _) in enumerate(self._run.spans)}
+        leads = [(pointer in numbers, numbers.get(pointer, pointer)) for pointer in self._pointers().values()]
+        others = [each for each in self._sections if each is not fatbin]
+        addresses = sorted(each.address for each in others if each.allocated and each.size)
+        # A read-only segment with no other section is one that was added for the bundles.
+        kept = [
             each
-            for each in self._sections
-            if each.name not in (FATBIN, WRAPPERS) and each.type not in editable
-        )
-        return Outline(
-            (
-                is_loaded,
-                leads,
-                [(each.address, hashlib.sha256(self._contents(each)).digest()) for each in fixed],
+            for each in segments
+            if each.type != records.PT_PHDR
+            and (
+                (each.type, each.flags) != (records.PT_LOAD, records.PF_R)
+                or bisect_left(addresses, each.address) < bisect_left(addresses, each.end)
             )
+        ]
+        edits = sorted(self._references(numbers), key=lambda edit: edit[0])
+        digests = [self._digest(each, edits) for each in others]
+        return Outline((is_loaded, leads, self._header._replace(phoff=0, phnum=0), kept, others, digests))
+
+    def _digest(self, section: Section, edits: list[Edit]) -> bytes:
+        """Of the section as it would be after the edits, which are in order."""
+        first, last = (
+            bisect_left(edits, at, key=lambda edit: edit[0]) for at in (section.offset, section.file_end)
         )
+        own = [(start - section.offset, end - section.offset, new) for start, end, new in edits[first:last]]
+        hasher = hashlib.sha256()
+        for part in splice(self._contents(section), own):
+            hasher.update(part)
+        return hasher.digest()
 
     def _contents(self, section: Section) -> memoryview:
         return self._data[section.offset : section.file_end]
@@ -159,11 +172,23 @@ class Host:
         return pointers
 
     def _repoint(self, moves: dict[int, int]) -> list[Edit]:
-        pointers, edits = self._pointers(), list[Edit]()
-        if self._header.machine not in RELATIVE or any(
-            old != new and old not in pointers.values() for old, new in moves.items()
-        ):
+        pointers, relative = self._pointers(), RELATIVE.get(self._header.machine)
+        moved = {old for old, new in moves.items() if old != new}
+        # A symbol plus an offset follows the symbol, which need not move as the bundle does.
+        has_offset = any(
+            np.isin(
+                table["offset"][(table["type"] != relative) & (table["addend"] != 0)], list(pointers)
+            ).any()
+            for section, table in self._tables(RELA, records.SHT_RELA)
+            if section.allocated
+        )
+        if relative is None or has_offset or not moved <= set(pointers.values()):
             raise Unmovable("a bundle must move, but no wrapper that hotswap can repoint leads to it")
+        return self._references(moves)
+
+    def _references(self, moves: dict[int, int]) -> list[Edit]:
+        """The edits that change these addresses in wrappers, relocations and symbols."""
+        pointers, edits = self._pointers(), list[Edit]()
         for section in (each for each in self._sections if each.name == WRAPPERS):
             for at in (
                 section.offset + place - section.address
@@ -173,7 +198,7 @@ class Host:
                 if (stored := int.from_bytes(self._data[at : at + 8], "little")) in moves:
                     edits.append((at, at + 8, moves[stored].to_bytes(8, "little")))
         for section, table in self._tables(RELA, records.SHT_RELA):
-            is_relative = (table["type"] == RELATIVE[self._header.machine]) & section.allocated
+            is_relative = (table["type"] == RELATIVE.get(self._header.machine)) & section.allocated
             edits += _changed(section, table, "addend", is_relative, moves)
         for section, table in self._tables(SYMBOL, records.SHT_SYMTAB, records.SHT_DYNSYM):
             edits += _changed(section, table, "value", table["section"] == self._fatbin.number, moves)

@@ -13,8 +13,10 @@ from hotswap.containers.base import (
     GFX1250_STRICT,
     Buffer,
     Outline,
+    Unmovable,
     check_count,
     check_size,
+    is_misnamed,
     machine,
     size_of,
     strict_name,
@@ -87,7 +89,9 @@ class Kpack:
         for binary, target, entry in list(_entries(table)):
             if new := changes.get(entry["ordinal"]):
                 entry["original_size"] = size_of(new)
-                if machine(new[0]) == GFX1250_STRICT:
+                if machine(new[0]) == GFX1250_STRICT and strict_name(target) != target:
+                    if strict_name(target) in table["toc"][binary]:
+                        raise Unmovable(f"{printable(binary)} already has an object for gfx1250-strict")
                     table["toc"][binary][strict_name(target)] = table["toc"][binary].pop(target)
         targets = dict.fromkeys(target for _, target, _ in _entries(table))
         if renamed := targets.keys() - {target for _, target, _ in _entries(self._table)}:
@@ -125,7 +129,14 @@ class Kpack:
         others = {
             key: value for key, value in self._table.items() if key not in (*LAYOUT_KEYS, "toc", "gfx_arches")
         }
-        return Outline(repr((sorted(entries.items()), others)))
+        listed = self._table.get("gfx_arches")
+        faults = []
+        for binary, target, entry in _entries(self._table):
+            if is_misnamed(target, self.head(entry["ordinal"])):
+                faults.append(f"the entry {printable(f'{binary} {target}')} is built for another target")
+            if not isinstance(listed, list) or target not in listed:
+                faults.append(f"gfx_arches lacks {printable(strict_name(target).removesuffix('-strict'))}")
+        return Outline(repr((sorted(entries.items()), others)), faults)
 
     @staticmethod
     def _read_table(encoded: memoryview) -> dict[str, Any]:

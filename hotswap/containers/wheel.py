@@ -99,6 +99,7 @@ class Wheel:
                 with archive.open(written, "w") as file:
                     for piece in replaced.get(info) or self._pieces(info):
                         file.write(piece)
+                written.external_attr = info.external_attr  # zipfile makes up a mode where there is none
         return [output.getbuffer()]
 
     def outline(self) -> Outline:
@@ -110,7 +111,9 @@ class Wheel:
             if name in by_name and algorithm in ("sha256", "sha384", "sha512"):
                 found = _hash(self._pieces(by_name[name]), algorithm), str(by_name[name].file_size)
                 wrong += [f"RECORD is wrong about {printable(name)}"] * (found != (digest, size))
-        return Outline([(each.filename, each.external_attr) for each in self._archive.infolist()], wrong)
+        listed = [row[0] for record in self._records for row in self._rows(record) if row]
+        modes = [(each.filename, each.external_attr) for each in self._archive.infolist()]
+        return Outline((modes, listed), wrong)
 
     def _pieces(self, info: zipfile.ZipInfo) -> Iterator[Buffer]:
         with _reading(), self._archive.open(info) as file:

@@ -1,0 +1,54 @@
+import pytest
+from containers.formats import (
+    B0,
+    CLEAN,
+    GFX942,
+    alone,
+    faults,
+    flipped,
+    kpack,
+    refused_object,
+    unkpack,
+)
+
+import hotswap
+
+OURS, THEIRS = ("lib/libdemo.so#0", "gfx1250"), ("lib/libdemo.so#0", "gfx942")
+MEMBERS = {OURS: B0, THEIRS: GFX942, ("lib/libdemo.so#1", "gfx1250"): CLEAN}
+each_scheme = pytest.mark.parametrize("scheme", ["none", "zstd-per-kernel"])
+
+
+@each_scheme
+def test_only_objects_that_need_it_change(scheme):
+    original = kpack(MEMBERS, scheme)
+    rewritten = hotswap.rewrite(original).data
+    table, members = unkpack(rewritten)
+    assert members == MEMBERS | {OURS: alone(B0)}
+    assert (table["compression_scheme"], table["group_name"]) == (scheme, "demo")
+    assert faults(original, rewritten) == []
+
+
+@each_scheme
+def test_a_second_rewrite_changes_nothing(scheme):
+    once = hotswap.rewrite(kpack(MEMBERS, scheme)).data
+    assert hotswap.rewrite(once).data == once
+
+
+def test_a_refused_object_refuses_the_archive_and_is_named():
+    with pytest.raises(hotswap.Refused, match=r"libbad\.so#0 gfx1250"):
+        hotswap.rewrite(kpack(MEMBERS | {("libbad.so#0", "gfx1250"): refused_object()}))
+
+
+def test_verify_finds_a_change_to_another_target():
+    wrong = kpack(MEMBERS | {OURS: alone(B0), THEIRS: flipped(GFX942, 999)})
+    assert "gfx942" in "".join(faults(kpack(MEMBERS), wrong))
+
+
+def test_verify_finds_an_architecture_that_is_no_longer_listed():
+    wrong = kpack(MEMBERS | {OURS: alone(B0)}, edit=lambda table: table["gfx_arches"].remove("gfx942"))
+    assert "gfx_arches lacks gfx942" in "".join(faults(kpack(MEMBERS), wrong))
+
+
+def test_an_unknown_scheme_is_bad_input():
+    with pytest.raises(hotswap.BadInput, match="scheme lz4"):
+        hotswap.rewrite(kpack(MEMBERS, "lz4"))
