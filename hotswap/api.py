@@ -1,5 +1,6 @@
-"""`scan` and `rewrite`, for a code object or any file that holds some."""
+"""`scan` and `rewrite`, for a code object or any file or directory that holds some."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from mmap import mmap
@@ -59,3 +60,21 @@ def scan(data: bytes, *, enable: Iterable[str] = (), disable: Iterable[str] = ()
         tuple(f"{place}: {warning}" for place, each in scans for warning in each.warnings),
         bool(scans) and all(each.exempt for _, each in scans),
     )
+
+
+def scan_tree(
+    root: str | os.PathLike[str], *, enable: Iterable[str] = (), disable: Iterable[str] = ()
+) -> dict[str, Scan | BadInput]:
+    """Scan each code object and container under `root`. A file that cannot be read gives its error."""
+    from hotswap.trees.walk import code_files
+
+    options = Options.checked(enable=enable, disable=disable)
+    found: dict[str, Scan | BadInput] = {}
+    for path, data in code_files(root):
+        try:
+            if isinstance(data, BadInput):
+                raise data
+            found[path] = scan(data, enable=options.enable, disable=options.disable)
+        except BadInput as error:
+            found[path] = BadInput(str(error))  # The traceback would keep the file in memory.
+    return found

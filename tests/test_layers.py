@@ -14,6 +14,7 @@ REWRITER = {"rewriter", "plugin", "patches"}
 # What each part may import besides itself. A part is a module or package directly inside `hotswap`.
 ALLOWED = {
     "errors": set(),
+    "drafts": set(),
     "isa": {"errors"},
     "elf": {"errors"},
     "containers": {"errors", "elf"},
@@ -27,7 +28,7 @@ ALLOWED = {
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
-TOP = {"__init__", "__main__", "cli", "sweep", "api", "batch"}
+TOP = {"__init__", "__main__", "cli", "sweep", "api", "batch", "trees"}
 
 
 def modules():

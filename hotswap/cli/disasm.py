@@ -3,17 +3,27 @@
 from argparse import ArgumentParser, Namespace
 
 from hotswap.cli import files, process
+from hotswap.errors import BadInput, printable
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="a gfx1250 code object")
+    parser.add_argument("input", metavar="INPUT", help=files.INPUT_HELP)
 
 
 def run(options: Namespace) -> int:
     from hotswap.listing import disassemble
 
-    data = files.read(options.input)
-    with files.about(options.input):
-        for line in disassemble(data):
-            print(line)
-    return process.DONE
+    status = process.DONE
+    for path, data in files.read_each(options.input):
+        try:
+            with files.about(path):
+                if isinstance(data, BadInput):
+                    raise data
+                if path != options.input:
+                    print(f"\n; {printable(path)}")
+                for line in disassemble(data):
+                    print(line)
+        except BadInput as error:
+            process.complain(str(error))
+            status = process.BAD_INPUT
+    return status

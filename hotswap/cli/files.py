@@ -1,15 +1,22 @@
 """Reading inputs, and writing outputs whole or not at all."""
 
+import io
 import os
 import stat
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
+from hotswap.drafts import Draft
 from hotswap.errors import BadInput
 
-MAX_INPUT_BYTES = 2 << 30
-STANDARD_OUTPUT = 1
+MAX_INPUT_BYTES = 8 << 30
+PIECE = 1 << 20
+STANDARD_INPUT, STANDARD_OUTPUT = 0, 1
+STANDARD_STREAM = "-"
+INPUT_HELP = "a gfx1250 code object, a file or directory that holds some, or - for standard input"
+
+Parts = Sequence[bytes | bytearray | memoryview]
 
 
 @contextmanager
@@ -34,20 +41,63 @@ def _accessing(path: str) -> Iterator[None]:
 
 
 def read(path: str) -> bytes:
-    with _accessing(path), open(path, "rb") as file:
+    with _accessing(path):
+        return _read(path)
+
+
+def _read(path: str) -> bytes:
+    is_named = path != STANDARD_STREAM
+    with open(path if is_named else STANDARD_INPUT, "rb", closefd=is_named) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
             raise BadInput("a device, not a file")
-        if status.st_size <= MAX_INPUT_BYTES:
-            # A pipe has no size, and perhaps no end.
-            data = file.read(status.st_size or MAX_INPUT_BYTES + 1)
-            if len(data) <= MAX_INPUT_BYTES:
-                return data
+        size = status.st_size
+        if 0 < size <= MAX_INPUT_BYTES and stat.S_ISREG(status.st_mode):
+            return file.read(size)
+        # A pipe has no size, and perhaps no end.
+        gathered = io.BytesIO()
+        while max(size, gathered.tell()) <= MAX_INPUT_BYTES:
+            if not gathered.write(file.read(PIECE)):
+                return gathered.getvalue()
         raise BadInput(f"larger than the limit of {MAX_INPUT_BYTES >> 30} GiB")
+
+
+def read_each(path: str) -> Iterator[tuple[str, bytes | BadInput]]:
+    """A file, or each file in a directory that holds code: its path, and its contents or why not."""
+    if is_tree(path):
+        from hotswap.trees.walk import code_files
+
+        yield from ((os.path.join(path, inner), data) for inner, data in code_files(path))
+        return
+    try:
+        yield path, _read(path)
+    except BadInput as error:
+        yield path, error
+    except OSError as error:
+        yield path, BadInput(error.strerror or error)
+
+
+def is_tree(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isdir(path)
+
+
+def are_trees(original: str, rewritten: str) -> bool:
+    check_one_standard_input([original, rewritten])
+    if is_tree(original) != is_tree(rewritten):
+        directory, other = (original, rewritten) if is_tree(original) else (rewritten, original)
+        raise BadInput(f"{directory}: a directory, but {other} is not one")
+    return is_tree(original)
+
+
+def check_one_standard_input(paths: Sequence[str]) -> None:
+    if paths.count(STANDARD_STREAM) > 1:
+        raise BadInput("only one input can be standard input")
 
 
 def same_file(first: str, second: str) -> bool:
     """Whether writing to one path would replace what the other holds, or is about to hold."""
+    if STANDARD_STREAM in (first, second):
+        return False
     try:
         return os.path.samefile(first, second) and os.path.isfile(first)
     except OSError:
@@ -55,34 +105,32 @@ def same_file(first: str, second: str) -> bool:
 
 
 def is_standard_output(path: str) -> bool:
+    if path == STANDARD_STREAM:
+        return True
     try:
         return path != os.devnull and os.path.samestat(os.stat(path), os.fstat(STANDARD_OUTPUT))
     except OSError:
         return False
 
 
-def write(contents: Mapping[str, bytes]) -> None:
+def write(contents: Mapping[str, bytes | Parts]) -> None:
     """Give each path its content. No file is replaced until all the contents are written.
 
     A symbolic link is followed. A device, a pipe or standard output is written to, never replaced.
     """
-    streams = [path for path in contents if _is_stream(path)]
-    drafts = {path: _draft_name(path) for path in contents if path not in streams}
-    try:
+    parts = {path: [each] if isinstance(each, bytes) else each for path, each in contents.items()}
+    streams = [path for path in parts if _is_stream(path)]
+    drafts = {path: Draft(os.path.realpath(path)) for path in parts if path not in streams}
+    with ExitStack() as stack:
         for path, draft in drafts.items():
             with _accessing(path):
-                _write_draft(draft, contents[path], replacing=path)
+                stack.enter_context(draft).write(parts[path], like=_status(path))
         for path in streams:
             with _accessing(path):
-                _write_stream(path, contents[path])
+                _write_stream(path, parts[path])
         for path, draft in drafts.items():
             with _accessing(path):
-                os.replace(draft, os.path.realpath(path))
-    except BaseException:
-        for draft in drafts.values():
-            with suppress(OSError):
-                os.unlink(draft)
-        raise
+                draft.commit()
 
 
 def _is_stream(path: str) -> bool:
@@ -91,35 +139,21 @@ def _is_stream(path: str) -> bool:
     return names_directory or is_standard_output(path) or (os.path.exists(path) and not os.path.isfile(path))
 
 
-def _draft_name(path: str) -> str:
-    return os.path.join(os.path.dirname(os.path.realpath(path)), f".hotswap-{os.urandom(8).hex()}")
-
-
-def _write_draft(draft: str, content: bytes, *, replacing: str) -> None:
+def _status(path: str) -> os.stat_result | None:
     try:
-        old = os.stat(replacing)
+        return os.stat(path)
     except FileNotFoundError:
-        old = None
-    with open(draft, "xb") as file:
-        if old:
-            with suppress(OSError):  # Only a privileged user may give a file away.
-                os.fchown(file.fileno(), old.st_uid, old.st_gid)
-            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-        file.write(content)
-        if old:
-            # Otherwise a crash soon after the rename could lose both the old content and the new.
-            file.flush()
-            os.fsync(file.fileno())
+        return None
 
 
-def _write_stream(path: str, content: bytes) -> None:
+def _write_stream(path: str, parts: Parts) -> None:
     if is_standard_output(path):
         # Opening it again by name would truncate a file that the shell opened for appending.
-        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.writelines(parts)
         sys.stdout.buffer.flush()
     else:
         with open(path, "wb") as stream:
-            stream.write(content)
+            stream.writelines(parts)
 
 
 def read_object(path: str) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import hotswap
@@ -18,7 +19,7 @@ FORMAT = 1
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a gfx1250 code object")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
     selection.configure(parser)
@@ -26,20 +27,20 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     selection.check(options)
+    files.check_one_standard_input(options.inputs)
     status = process.DONE
     objects, errors = [], []
-    for path in options.inputs:
+    for path, data in chain.from_iterable(map(files.read_each, options.inputs)):
         try:
-            found = _scan(path, options)
+            found = _scan(path, data, options)
         except BadInput as error:
             process.complain(str(error))
             errors.append({"path": path, "message": str(error)})
             continue
         if options.check and (found.needs_rewrite or found.refused):
             status = process.REFUSED
-        if options.json:
-            objects.append(_entry(path, found))
-        else:
+        objects.append(_entry(path, found))
+        if not options.json:
             print(*_lines(path, found), sep="\n")
         for warning in found.warnings:
             process.complain(f"{path}: warning: {warning}")
@@ -47,12 +48,15 @@ def run(options: Namespace) -> int:
         import json
 
         print(json.dumps({"format": FORMAT, "objects": objects, "errors": errors}))
+    elif not objects and not errors:
+        print("no gfx1250 code found")
     return process.BAD_INPUT if errors else status
 
 
-def _scan(path: str, options: Namespace) -> Scan:
-    data = files.read(path)
+def _scan(path: str, data: bytes | BadInput, options: Namespace) -> Scan:
     with files.about(path):
+        if isinstance(data, BadInput):
+            raise data
         return hotswap.scan(data, enable=options.enable, disable=options.disable)
 
 

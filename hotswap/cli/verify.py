@@ -19,15 +19,13 @@ FORMAT = 1
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("original", metavar="ORIGINAL", help="a gfx1250 code object")
+    parser.add_argument("original", metavar="ORIGINAL", help=files.INPUT_HELP)
     parser.add_argument("rewritten", metavar="REWRITTEN", help="what `hotswap rewrite` made of it")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
 def run(options: Namespace) -> int:
-    original, rewritten = files.read_object(options.original), files.read(options.rewritten)
-    with files.about(options.rewritten):
-        found = check(original, rewritten)
+    found = _check_paths(options.original, options.rewritten)
     if options.json:
         import json
 
@@ -42,6 +40,15 @@ def run(options: Namespace) -> int:
     else:
         print(*lines(options.rewritten, found), sep="\n")
     return process.DONE if found.ok else process.REFUSED
+
+
+def _check_paths(original: str, rewritten: str) -> Verification:
+    if files.are_trees(original, rewritten):
+        with Progress("verifying") as progress:
+            return hotswap.verify_tree(original, rewritten, progress=progress.show)
+    contents = files.read_object(original), files.read(rewritten)
+    with files.about(rewritten):
+        return check(*contents)
 
 
 def check(original: bytes, rewritten: bytes) -> Verification:

@@ -41,9 +41,7 @@ def test_rewrite_names_the_cause_and_keeps_the_old_output(run, kind):
 
 
 @pytest.mark.parametrize("command", ["scan {}", "disasm {}", "diff {} in.co", "diff in.co {}"])
-@pytest.mark.parametrize(
-    ("path", "cause"), [("bad.co", "gfx942"), ("missing.co", "No such file"), (".", "Is a directory")]
-)
+@pytest.mark.parametrize(("path", "cause"), [("bad.co", "gfx942"), ("missing.co", "No such file")])
 def test_other_commands_name_the_file_and_the_cause(run, command, path, cause):
     Path("bad.co").write_bytes(support.fixture("reverse_gfx942"))
     status, out, err = run(*command.format(path).split())

@@ -68,7 +68,7 @@ def test_input_may_be_a_pipe():
 
 def test_input_past_the_size_limit_is_rejected():
     os.truncate("in.co", files.MAX_INPUT_BYTES + 1)
-    with pytest.raises(BadInput, match="larger than the limit of 2 GiB"):
+    with pytest.raises(BadInput, match="larger than the limit of 8 GiB"):
         files.read("in.co")
 
 

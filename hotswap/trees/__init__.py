@@ -1,0 +1,1 @@
+"""Directory trees: whole installations, in which code is found by content."""

@@ -1,0 +1,198 @@
+"""Rewrites a tree, in place or into another directory. One file's failure does not stop the others."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+
+import hotswap
+from hotswap import drafts
+from hotswap.batch import ONE_AT_A_TIME, Batch
+from hotswap.containers.base import Buffer
+from hotswap.errors import BadInput, Refused, printable
+from hotswap.rewriter.pipeline import Options
+from hotswap.trees import walk
+from hotswap.trees.outcome import FileResult, TreeResult
+from hotswap.trees.walk import Entry
+
+# Larger files take turns, so that memory does not grow with the jobs. Their members still share the jobs.
+LARGE_BYTES = 64 << 20
+
+
+def rewrite_tree(
+    source: walk.Path,
+    destination: walk.Path | None = None,
+    *,
+    placement: str = "auto",
+    k128: str = "split",
+    enable: Iterable[str] = (),
+    disable: Iterable[str] = (),
+    target: str = "gfx1250",
+    jobs: int = 1,
+    verify: bool = False,
+    reports: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> TreeResult:
+    """Rewrite all gfx1250 code under `source`: into `destination`, or in place if there is none."""
+    options = Options.checked(placement, k128, enable, disable, target)
+    if not isinstance(jobs, int) or jobs < 1:
+        raise BadInput(f"jobs must be a whole number from 1 up, not {jobs!r}")
+    tree = walk.walk(source)
+    if destination is not None:
+        _make_destination(tree.root, os.fspath(destination))
+    with Batch(options, jobs=jobs, with_reports=reports) as batch:
+        job = _Job(tree, destination, batch, progress, verify=verify, reports=reports)
+        return TreeResult(tuple(sorted(job.run(jobs), key=lambda file: file.path)))
+
+
+def _make_destination(source: str, destination: str) -> None:
+    if walk.is_within(destination, source):
+        raise BadInput(f"the output, {printable(destination)}, is the input or lies inside it")
+    if walk.is_within(source, destination):
+        raise BadInput(f"the input lies inside the output, {printable(destination)}")
+    try:
+        os.makedirs(destination, exist_ok=True)
+    except OSError as error:
+        raise BadInput(f"{printable(destination)}: {error.strerror}") from error
+
+
+def _unwritable(path: str, error: OSError) -> FileResult:
+    return FileResult(path, "unwritable", {}, (error.strerror or str(error),))
+
+
+class _Job:
+    def __init__(
+        self,
+        tree: walk.Tree,
+        destination: walk.Path | None,
+        batch: Batch,
+        progress: Callable[[int, int], None] | None,
+        *,
+        verify: bool,
+        reports: bool,
+    ) -> None:
+        self._tree, self._batch, self._progress = tree, batch, progress
+        self._verify, self._reports, self._in_place = verify, reports, destination is None
+        self._root = tree.root if destination is None else os.fspath(destination)
+        self._large, self._counting = threading.Lock(), threading.Lock()
+        self._done, self._total = 0, sum(entry.status.st_size for entry in tree.of_kind(stat.S_IFREG))
+        self._directories: dict[str, Entry] = {}  # those that are ready to be written in
+
+    def run(self, jobs: int) -> Iterator[FileResult]:
+        for path, reason in self._tree.unreadable.items():
+            yield FileResult(path, "unreadable", {}, (reason,))
+        files = []
+        for entry in self._tree.entries:
+            if entry.path and os.path.dirname(entry.path) not in self._directories:
+                continue
+            try:
+                if entry.kind == stat.S_IFREG:
+                    files.append(entry)
+                elif entry.kind == stat.S_IFDIR:
+                    self._prepare_directory(entry)
+                else:
+                    yield FileResult(entry.path, "other", {}, (), self._recreate(entry))
+            except OSError as error:
+                yield _unwritable(entry.path, error)
+        pool = ThreadPoolExecutor(jobs)
+        try:
+            yield from (pool.map if jobs > 1 else map)(self._file, files)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        # Last, since a directory's mode may forbid writing in it.
+        for entry in () if self._in_place else reversed(self._directories.values()):
+            try:
+                os.chmod(self._output(entry), stat.S_IMODE(entry.status.st_mode))
+            except OSError as error:
+                yield _unwritable(entry.path, error)
+
+    def _output(self, entry: Entry) -> str:
+        return os.path.join(self._root, entry.path)
+
+    def _prepare_directory(self, entry: Entry) -> None:
+        output = self._output(entry)
+        if not self._in_place:
+            if entry.path and os.path.islink(output):  # It could lead out of the destination.
+                os.unlink(output)
+            os.makedirs(output, exist_ok=True)
+            os.chmod(output, stat.S_IMODE(entry.status.st_mode) | stat.S_IRWXU)
+        drafts.remove_stale(output)
+        self._directories[entry.path] = entry
+
+    def _recreate(self, entry: Entry) -> tuple[str, ...]:
+        """A link or a special file. Returns the warnings."""
+        if self._in_place:
+            return ()
+        if entry.kind not in (stat.S_IFLNK, stat.S_IFIFO):
+            return ("a device or a socket is not copied",)
+        output = self._output(entry)
+        with suppress(FileNotFoundError):
+            os.unlink(output)
+        if entry.kind == stat.S_IFIFO:
+            os.mkfifo(output)
+            os.chmod(output, stat.S_IMODE(entry.status.st_mode))
+            return ()
+        os.symlink(os.readlink(self._tree.locate(entry.path)), output)
+        leads_back = walk.is_within(output, self._tree.root)
+        return ("the link still leads into the input, which is not rewritten",) * leads_back
+
+    def _file(self, entry: Entry) -> FileResult:
+        size, shown = entry.status.st_size, 0
+
+        def advance(done: int, total: int) -> None:
+            nonlocal shown
+            with self._counting:
+                reached = size * done // total
+                self._done, shown = self._done + reached - shown, reached
+                if self._progress:
+                    self._progress(self._done, self._total)
+
+        with self._large if size > LARGE_BYTES else nullcontext():
+            result, parts = self._rewrite(entry, advance)
+            try:
+                self._write(entry, parts)
+            except OSError as error:
+                result = _unwritable(entry.path, error)
+            except BadInput as error:
+                result = FileResult(entry.path, "unreadable", {}, (str(error),))
+        advance(1, 1)
+        return result
+
+    def _rewrite(
+        self, entry: Entry, progress: Callable[[int, int], None]
+    ) -> tuple[FileResult, list[Buffer] | None]:
+        """And the new contents, if there are any."""
+        path, source = entry.path, self._tree.locate(entry.path)
+        try:
+            with walk.accessing():
+                if not walk.may_hold_code(source):
+                    return FileResult(path, "other", {}), None
+                data = walk.read(source)
+                done = self._batch.rewrite(data, progress)
+                if self._verify and (reasons := _doubts(data, done.parts)):
+                    return FileResult(path, "refused", {}, reasons), None
+        except Refused as refusal:
+            return FileResult(path, "refused", {}, tuple(map(str, refusal.sites))), None
+        except BadInput as error:
+            return FileResult(path, "unreadable", {}, (str(error),)), None
+        status = "unchanged" if done.parts is None else "rewritten"
+        report = done.report() if self._reports else None
+        return FileResult(path, status, done.counts, (), done.warnings, report), done.parts
+
+    def _write(self, entry: Entry, parts: list[Buffer] | None) -> None:
+        if parts is None and self._in_place:
+            return
+        output = self._output(entry)
+        with drafts.Draft(output) as draft:
+            draft.write(parts or walk.pieces(self._tree.locate(entry.path)), like=entry.status)
+            draft.commit()
+        if parts is None:  # Python's cached bytecode is valid only while its source keeps its time.
+            os.utime(output, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
+
+
+def _doubts(original: bytes, parts: list[Buffer] | None) -> tuple[str, ...]:
+    with ONE_AT_A_TIME:
+        found = hotswap.verify(original, original if parts is None else b"".join(parts))
+    return tuple(f"not verified: {each}" for each in (*found.failures, *found.unchecked))

@@ -1,0 +1,113 @@
+"""Lists and reads a tree. No symbolic link is followed, and only regular files are opened."""
+
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+from hotswap import containers, drafts
+from hotswap.containers.base import HEAD_BYTES, MOST_BYTES
+from hotswap.errors import BadInput, printable
+
+Path = str | os.PathLike[str]
+PIECE = 1 << 20
+
+
+class Entry(NamedTuple):
+    path: str  # from the root, which is itself ""
+    status: os.stat_result
+
+    @property
+    def kind(self) -> int:
+        return stat.S_IFMT(self.status.st_mode)
+
+
+class Tree(NamedTuple):
+    root: str
+    entries: list[Entry]  # each directory before its contents
+    unreadable: dict[str, str]  # the reason, by path
+
+    def locate(self, path: str) -> str:
+        return os.path.join(self.root, path)
+
+    def of_kind(self, kind: int) -> list[Entry]:
+        return [entry for entry in self.entries if entry.kind == kind]
+
+
+@contextmanager
+def accessing() -> Iterator[None]:
+    """What goes wrong with one file is bad input, so that the others can go on."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(error.strerror or str(error)) from error
+    except MemoryError as error:
+        raise BadInput("out of memory") from error
+
+
+def walk(root: Path) -> Tree:
+    tree = Tree(os.fspath(root), [], {})
+    if not os.path.isdir(root):
+        raise BadInput(f"{printable(tree.root)}: not a directory")
+    pending = [""]
+    while pending:
+        path = pending.pop()
+        try:
+            with accessing():
+                entry = Entry(path, os.lstat(tree.locate(path)))
+                if entry.kind == stat.S_IFREG and drafts.NAME.fullmatch(os.path.basename(path)):
+                    continue
+                tree.entries.append(entry)
+                if entry.kind == stat.S_IFDIR:
+                    names = sorted(os.listdir(tree.locate(path)), reverse=True)
+                    pending += (os.path.join(path, name) for name in names)
+        except BadInput as error:
+            tree.unreadable[path] = str(error)
+    return tree
+
+
+def is_within(path: Path, directory: Path) -> bool:
+    outer = os.path.realpath(directory)
+    return os.path.commonpath([os.path.realpath(path), outer]) == outer
+
+
+def _open(path: str) -> BinaryIO:
+    """The flags matter if a link or a pipe has taken the file's place since the walk."""
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
+
+
+def pieces(path: str) -> Iterator[bytes]:
+    with accessing(), _open(path) as file:
+        while piece := file.read(PIECE):
+            yield piece
+
+
+def read(path: str) -> bytes:
+    with accessing(), _open(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) > MOST_BYTES:
+            raise BadInput(f"larger than the limit of {MOST_BYTES >> 30} GiB")
+        return file.read(size)
+
+
+def may_hold_code(path: str) -> bool:
+    """Whether it is a gfx1250 code object or a container. Mapping spares reading all of a host library."""
+    with accessing(), _open(path) as file:
+        head = file.read(HEAD_BYTES)
+        if not containers.may_hold_objects(head):
+            return False
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        return containers.is_object(head) or containers.recognises(mapped)
+
+
+def code_files(root: Path) -> Iterator[tuple[str, bytes | BadInput]]:
+    """The path and contents of each code object and container, or why a path cannot be read."""
+    tree = walk(root)
+    yield from ((path, BadInput(reason)) for path, reason in tree.unreadable.items())
+    for path, _ in tree.of_kind(stat.S_IFREG):
+        try:
+            if may_hold_code(tree.locate(path)):
+                yield path, read(tree.locate(path))
+        except BadInput as error:
+            yield path, error
