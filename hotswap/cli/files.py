@@ -133,6 +133,16 @@ def write(contents: Mapping[str, bytes | Parts]) -> None:
                 draft.commit()
 
 
+def keep_executable(source: str, output: str) -> None:
+    """If the source is a program, whoever can read the output can run it."""
+    if source == STANDARD_STREAM or _is_stream(output) or same_file(source, output):
+        return
+    with _accessing(output):
+        mode = stat.S_IMODE(os.stat(output).st_mode)
+        if missing := os.stat(source).st_mode & (mode & 0o444) >> 2 & ~mode:
+            os.chmod(output, mode | missing)
+
+
 def _is_stream(path: str) -> bool:
     """Directories count too, so that opening one gives the usual error."""
     names_directory = not os.path.basename(path)

@@ -88,6 +88,7 @@ def run(options: Namespace) -> int:
         contents[output] = parts
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout
     files.write(contents)
+    files.keep_executable(options.input, output)
     for warning in result.warnings:
         process.complain(f"{options.input}: warning: {warning}")
     print(f"{printable(output)}: {_outcome(data, result)}", file=console)

@@ -27,7 +27,10 @@ def is_object(head: Buffer) -> bool:
 
 
 def may_hold_objects(head: Buffer) -> bool:
-    return is_object(head) or (bytes(head[:32]).startswith(SIGNATURES) and machine(head) is None)
+    start = bytes(head[:32])
+    if start.startswith((b"CCOB", b"KPAK")) and all(start[4:8].ljust(4, b"\0")):
+        return False  # text: a version number has zero bytes
+    return is_object(head) or (start.startswith(SIGNATURES) and machine(head) is None)
 
 
 def open_container(data: Buffer, depth: int = 0) -> Container | None:
@@ -119,5 +122,6 @@ def recognises(data: Buffer) -> bool:
     from hotswap.containers import host, wheel
 
     if data[:4] == b"\x7fELF":
-        return any(each.name == host.FATBIN for each in host.read_sections(memoryview(data)))
+        sections = host.read_sections(memoryview(data))
+        return any(each.name == host.FATBIN for each in sections) if sections else host.has_wrapper(data)
     return data[:2] != b"PK" or wheel.is_wheel(data)

@@ -15,6 +15,7 @@ MOST_NESTING = 8
 EM_AMDGPU = 224
 GFX1250, GFX1250_STRICT = 0x49, 0xEB
 HEAD_BYTES = 64
+WRONG_HASH = "its hash is wrong"
 
 
 class Unmovable(Error):

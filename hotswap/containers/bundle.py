@@ -11,6 +11,7 @@ from hotswap.containers import compression
 from hotswap.containers.base import (
     GFX1250_STRICT,
     HEAD_BYTES,
+    WRONG_HASH,
     Buffer,
     Outline,
     check_count,
@@ -25,6 +26,11 @@ MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 ENTRY = struct.Struct("<QQQ")
 # By version: the total size (not in the first), the uncompressed size and the hash.
 SIZES = {1: struct.Struct("<I8s"), 2: struct.Struct("<II8s"), 3: struct.Struct("<QQ8s")}
+# ELF; LLVM bitcode, bare and wrapped; SPIR-V; an offload binary; and other containers.
+ENTRY_SIGNATURES = (
+    *(b"\x7fELF", b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x03\x02\x23\x07", b"\x10\xff\x10\xad"),
+    *(MAGIC, COMPRESSED_MAGIC, b"KPAK", b"PK\x03\x04"),
+)
 PAGE = 4096
 LONGEST_ID = 4096
 NOT_ZERO = re.compile(rb"[^\0]")
@@ -118,6 +124,10 @@ class Bundle:
             )
         self._entries, _ = _read_entries(self._data)
         self.names: Sequence[str] = [entry.name for entry in self._entries]
+        for member, name in enumerate(self.names):
+            head = bytes(self.head(member))
+            if head and strict_name(name) != name and not head.startswith(ENTRY_SIGNATURES):
+                raise BadInput(f"the entry {printable(name)} is damaged: it is neither an object nor bitcode")
 
     def head(self, member: int) -> Buffer:
         return self.read(member)[:HEAD_BYTES]
@@ -140,9 +150,7 @@ class Bundle:
         return self._compressed(self._header, table + contents) if self._header else table + contents
 
     def outline(self) -> Outline:
-        faults = (
-            ["its hash is wrong"] if self._header and self._header.digest != _digest([self._data]) else []
-        )
+        faults = [WRONG_HASH] if self._header and self._header.digest != _digest([self._data]) else []
         for member, name in enumerate(self.names):
             if is_misnamed(name, self.head(member)):
                 faults.append(f"the entry {printable(name)} is built for another target")

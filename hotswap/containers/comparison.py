@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hotswap.containers import is_object, open_container, place_of, within
-from hotswap.containers.base import Buffer
+from hotswap.containers.base import WRONG_HASH, Buffer
 from hotswap.errors import BadInput
 
 
@@ -40,6 +40,8 @@ def pairs(
             if new.fixed != old.fixed:
                 yield Difference(place, "something other than its members has changed")
             yield from (Difference(place, fault) for fault in new.faults if fault not in old.faults)
+            if WRONG_HASH in old.faults:
+                yield Difference(place, f"the original is damaged: {WRONG_HASH}")
     except BadInput as error:
         yield Difference(place, str(error))
         return

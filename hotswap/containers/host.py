@@ -6,6 +6,7 @@ still find them all by its name. Whenever one moves, its wrapper, relocations an
 """
 
 import hashlib
+import re
 import struct
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -60,8 +61,15 @@ def read_sections(data: memoryview) -> list[Section]:
     ]
 
 
+def has_wrapper(data: Buffer) -> bool:
+    """A file loads without its table of sections, so it may still hold code."""
+    return re.search(re.escape(struct.pack("<II", HIP_MAGIC, 1)), data) is not None
+
+
 class Host:
     def __init__(self, data: Buffer, sections: list[Section]) -> None:
+        if not sections:
+            raise BadInput("a host file with GPU code, whose table of sections is missing or damaged")
         self._data, self._sections = memoryview(data), sections
         self._header = Header._make(HEADER.unpack_from(data))
         fatbins = [section for section in sections if section.name == FATBIN]

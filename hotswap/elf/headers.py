@@ -71,7 +71,9 @@ def read_header(data: bytes) -> Header:
 def _check_target(header: Header) -> None:
     if header.machine != EM_AMDGPU:
         machine = _MACHINES.get(header.machine, f"machine {header.machine}")
-        raise BadInput(f"an ELF file for {machine}, not an AMDGPU code object")
+        raise BadInput(
+            f"an ELF file for {machine}, not an AMDGPU code object, nor a host file with .hip_fatbin"
+        )
     gpu = header.flags & EF_AMDGPU_MACH
     if gpu not in (GFX1250, GFX1250_STRICT):
         name = f"gfx{_GPUS[gpu]}" if gpu in _GPUS else f"an unknown GPU (machine {gpu:#x})"

@@ -75,3 +75,18 @@ def test_input_past_the_size_limit_is_rejected():
 def test_endless_device_is_rejected():
     with pytest.raises(BadInput, match="a device, not a file"):
         files.read("/dev/zero")
+
+
+def test_the_output_of_a_program_can_be_run(run):
+    os.chmod("in.co", 0o755)
+    assert run("rewrite", "in.co", "-o", "out.co").status == 0
+    assert os.stat("out.co").st_mode & 0o100
+
+
+def test_a_tree_reports_a_host_without_sections_and_passes_text(run):
+    os.mkdir("tree")
+    header = b"\x7fELF\x02\x01\x01".ljust(16, b"\0") + b"\x03\0\x3e\0"
+    Path("tree/stripped.so").write_bytes(header.ljust(64, b"\0") + b"FPIH\x01\0\0\0")
+    Path("tree/notes").write_text("CCOB notes")
+    status, _, err = run("scan", "--check", "tree")
+    assert (status, "table of sections" in err, "notes" in err) == (2, True, False)

@@ -116,3 +116,14 @@ def test_a_bundle_that_is_cut_short_is_bad_input(form):
 )
 def test_verify_finds_a_wrong_bundle(rewritten, reason):
     assert reason in "".join(faults(compressed(bundle(entries())), rewritten()))
+
+
+def test_verify_reports_an_original_whose_hash_is_wrong():
+    original = flipped(compressed(bundle(entries())), 24)
+    (failure,) = hotswap.verify(original, hotswap.rewrite(original).data).failures
+    assert "the original is damaged" in failure.reason
+
+
+def test_a_damaged_gfx1250_entry_is_not_passed_as_done():
+    with pytest.raises(hotswap.BadInput, match="neither an object nor bitcode"):
+        hotswap.scan(bundle(entries(flipped(B0, 1))))
