@@ -28,7 +28,7 @@ ALLOWED = {
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
-TOP = {"__init__", "__main__", "cli", "sweep", "api", "batch", "trees"}
+TOP = {"__init__", "__main__", "cli", "sweep", "runtime", "api", "batch", "trees"}
 
 
 def modules():

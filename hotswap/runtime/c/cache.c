@@ -1,0 +1,111 @@
+/* Reads the cache. Only Python writes it, and cache.py describes the format. */
+#include "internal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define FORMAT_DIRECTORY "v1"
+#define LARGEST_MANIFEST (16 << 20)
+
+typedef struct {
+    uint8_t key[DIGEST_BYTES], output_digest[DIGEST_BYTES], message_digest[DIGEST_BYTES];
+    AnswerHeader answer;
+} EntryHeader;
+
+/* Whoever can write an entry chooses the code that the GPU runs. */
+static int open_trusted(int directory, const char *name, int flags, struct stat *status) {
+    int file = openat(directory, name, flags | O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file < 0) return -1;
+    bool is_ours = fstat(file, status) == 0 && (status->st_uid == geteuid() || status->st_uid == 0);
+    if (is_ours && !(status->st_mode & (S_IWGRP | S_IWOTH)) && (flags & O_DIRECTORY || S_ISREG(status->st_mode)))
+        return file;
+    close(file);
+    return -1;
+}
+
+static int open_in_cache(const uint8_t key[DIGEST_BYTES], const char *suffix, size_t *size) {
+    struct stat status;
+    char name[2 * DIGEST_BYTES + 16];
+    to_hex(key, name);
+    strcat(name, suffix);
+    int root = settings()->cache ? open_trusted(AT_FDCWD, settings()->cache, O_DIRECTORY, &status) : -1;
+    if (root < 0) return -1;
+    int directory = open_trusted(root, FORMAT_DIRECTORY, O_DIRECTORY | O_NOFOLLOW, &status);
+    close(root);
+    if (directory < 0) return -1;
+    int file = open_trusted(directory, name, O_NOFOLLOW, &status);
+    close(directory);
+    if (file >= 0) *size = (size_t)status.st_size;
+    return file;
+}
+
+static bool read_all(int file, void *buffer, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t count = read(file, (char *)buffer + done, size - done);
+        if (count == 0 || (count < 0 && errno != EINTR)) return false;
+        if (count > 0) done += (size_t)count;
+    }
+    return true;
+}
+
+static bool digest_text(char *text, uint8_t digest[DIGEST_BYTES]) {
+    if (!text) return false;
+    sha256(text, strlen(text), digest);
+    free(text);
+    return true;
+}
+
+bool cache_build(uint8_t build[DIGEST_BYTES]) {
+    uint8_t installation[DIGEST_BYTES];
+    size_t size;
+    if (!digest_text(formatted("%s\n%s", settings()->home, settings()->python), installation)) return false;
+    int file = open_in_cache(installation, ".manifest", &size);
+    if (file < 0) return false;
+    char *manifest = size <= LARGEST_MANIFEST ? calloc(size + 1, 1) : NULL;
+    bool is_current = manifest && read_all(file, manifest, size) && manifest_is_current(manifest, build);
+    free(manifest);
+    close(file);
+    return is_current;
+}
+
+static bool has_digest(const void *data, size_t size, const uint8_t expected[DIGEST_BYTES]) {
+    uint8_t digest[DIGEST_BYTES];
+    sha256(data, size, digest);
+    return !memcmp(digest, expected, DIGEST_BYTES);
+}
+
+static bool read_entry(int file, size_t size, const uint8_t key[DIGEST_BYTES], Answer *answer) {
+    EntryHeader header;
+    if (size < sizeof header || !read_all(file, &header, sizeof header)) return false;
+    const AnswerHeader *sizes = &header.answer;
+    size -= sizeof header;
+    if (memcmp(header.key, key, DIGEST_BYTES) || sizes->status != (sizes->output_size ? HOTSWAP_DONE : HOTSWAP_REFUSED) ||
+        sizes->output_size > size || sizes->message_size != size - sizes->output_size || !answer_allocate(answer, sizes))
+        return false;
+    if (read_all(file, answer->output, answer->output_size) && read_all(file, answer->message, sizes->message_size) &&
+        has_digest(answer->output, answer->output_size, header.output_digest) &&
+        has_digest(answer->message, sizes->message_size, header.message_digest))
+        return true;
+    answer_free(answer);
+    return false;
+}
+
+bool cache_find(const uint8_t build[DIGEST_BYTES], const uint8_t input[DIGEST_BYTES], const char *options,
+                Answer *answer) {
+    char build_text[2 * DIGEST_BYTES + 1], input_text[2 * DIGEST_BYTES + 1];
+    uint8_t key[DIGEST_BYTES];
+    size_t size;
+    to_hex(build, build_text);
+    to_hex(input, input_text);
+    if (!digest_text(formatted("%s %s %s", build_text, input_text, options), key)) return false;
+    int file = open_in_cache(key, ".entry", &size);
+    if (file < 0) return false;
+    bool is_found = read_entry(file, size, key, answer);
+    if (is_found) futimens(file, NULL); /* the least recently used are pruned first */
+    close(file);
+    return is_found;
+}
