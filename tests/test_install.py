@@ -1,6 +1,8 @@
 """The project as users get it: installed outside the checkout, in an environment of its own."""
 
 import json
+import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +16,8 @@ import hotswap
 import support
 
 SOURCES = ("hotswap", "patches")
+HAVE_COMPILER = shutil.which(os.environ.get("CC", "gcc")) is not None
+needs_compiler = pytest.mark.skipif(not HAVE_COMPILER, reason="there is no C compiler")
 
 PLUGIN_PROJECT = """
 [project]
@@ -62,6 +66,27 @@ class Environment:
         self.run("hotswap", "rewrite", "in.co", "-o", "out.co")
         return (self.path / "out.co").read_bytes()
 
+    def rewrite_in_c(self, data):
+        """The output, and whether it was a "hit" or a "miss"."""
+        if not (self.path / "host").exists():
+            flags = shlex.split(self.run("hotswap", "config", "--cflags", "--libs"))
+            call("gcc", support.ROOT / "tests/runtime/rewrite_host.c", "-o", "host", *flags, cwd=self.path)
+        (self.path / "in.co").write_bytes(data)
+        outcome = call(self.path / "host", "in.co", "from-c.co", cwd=self.path)
+        return (self.path / "from-c.co").read_bytes(), outcome.strip()
+
+    def assert_works_at_load_time(self):
+        library = self.run("hotswap", "config", "--library").strip()
+        assert library.startswith(str(self.path))
+        original, other = support.fixture("gemm_fp8_16"), support.build("s_endpgm")
+        expected = hotswap.rewrite(original).data
+        assert self.rewrite_in_c(original) == (expected, "miss")
+        assert self.rewrite_in_c(original) == (expected, "hit")
+        (self.path / "other.co").write_bytes(other)
+        self.run("hotswap", "cache", "fill", "other.co")
+        assert self.rewrite_in_c(other) == (hotswap.rewrite(other).data, "hit")
+        assert library in self.run("hotswap", "exec", "--", "printenv", "HSA_TOOLS_LIB")
+
     def assert_rewrites_a_fixture(self):
         location = self.run("python", "-c", "import hotswap.patches; print(hotswap.patches.__file__)")
         assert location.startswith(str(self.path))
@@ -69,15 +94,28 @@ class Environment:
         assert original != self.rewrite(original) == hotswap.rewrite(original).data
 
 
-@pytest.fixture
-def checkout(tmp_path):
+def copy_checkout(directory):
     """A copy to build from, since building leaves files beside the sources."""
-    copy = tmp_path / "checkout"
+    copy = directory / "checkout"
     for name in SOURCES:
-        shutil.copytree(support.ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copytree(
+            support.ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+        )
+    for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(support.ROOT / name, copy)
     return copy
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("HOTSWAP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOTSWAP_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    return copy_checkout(tmp_path)
 
 
 @pytest.fixture
@@ -85,15 +123,19 @@ def environment(tmp_path):
     return Environment(tmp_path / "environment")
 
 
-@pytest.fixture
-def wheel(checkout, tmp_path):
-    call(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, cwd=checkout)
-    return next(tmp_path.glob("*.whl"))
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """Built by way of a source distribution, and by another environment than the one that installs it."""
+    directory = tmp_path_factory.mktemp("wheel")
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", directory, cwd=copy_checkout(directory))
+    return next(directory.glob("*.whl"))
 
 
 def test_wheel_holds_every_source_file_under_the_one_name_hotswap(checkout, wheel):
     files = [path.relative_to(checkout) for name in SOURCES for path in (checkout / name).rglob("*.*")]
     expected = {f"hotswap/{file.as_posix().removeprefix('hotswap/')}" for file in files}
+    expected = {name for name in expected if not name.startswith("hotswap/runtime/c/")}
+    expected |= {"hotswap/runtime/libhotswap.so"} if HAVE_COMPILER else set()
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
@@ -114,16 +156,49 @@ def test_install_from_a_git_url_rewrites_a_fixture(environment, checkout):
         call("git", *settings, *step, cwd=checkout)
     environment.install(f"git+{checkout.as_uri()}")
     environment.assert_rewrites_a_fixture()
+    if HAVE_COMPILER:
+        environment.assert_works_at_load_time()
 
 
-def test_rule_from_another_package_is_listed_and_applied(environment, wheel, tmp_path):
+@needs_compiler
+def test_installed_wheel_works_at_load_time(environment, wheel):
+    environment.install(wheel)
+    environment.assert_works_at_load_time()
+
+
+def test_without_a_c_compiler_the_rest_installs_and_says_what_is_missing(environment, checkout, monkeypatch):
+    monkeypatch.setenv("CC", "/nonexistent")
+    environment.install(checkout)
+    environment.assert_rewrites_a_fixture()
+    for arguments in (["config", "--libs"], ["exec", "--", "true"]):
+        done = subprocess.run([environment.path / "bin/hotswap", *arguments], capture_output=True, text=True)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert "install a C compiler" in done.stderr
+
+
+@pytest.fixture
+def package(tmp_path):
     package = tmp_path / "plugin"
     package.mkdir()
     (package / "pyproject.toml").write_text(PLUGIN_PROJECT)
     (package / "no_sleep.py").write_text(PLUGIN)
+    return package
+
+
+def test_rule_from_another_package_is_listed_and_applied(environment, wheel, package):
     environment.install(wheel)
     environment.install(package)
     rules = json.loads(environment.run("hotswap", "rules", "--json"))["rules"]
     assert "no-sleep" in [rule["name"] for rule in rules]
     rewritten = environment.rewrite(support.build("s_sleep 1\ns_endpgm", revision=None))
     assert rewritten == support.build("s_nop 0\ns_endpgm", revision=None)
+
+
+@needs_compiler
+def test_c_library_notices_a_rule_installed_in_its_own_environment(environment, wheel, package):
+    """The Python that built the wheel cannot see the rule."""
+    original = support.build("s_sleep 1\ns_endpgm", revision=None)
+    environment.install(wheel)
+    assert environment.rewrite_in_c(original) == (original, "miss")
+    environment.install(package)
+    assert environment.rewrite_in_c(original) == (support.build("s_nop 0\ns_endpgm", revision=None), "miss")
