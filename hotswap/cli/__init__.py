@@ -7,7 +7,7 @@ time for a program that waits on a rewrite, so a command imports NumPy and the r
 import argparse
 from collections.abc import Sequence
 
-from hotswap.cli import compile, config, diff, disasm, process, rewrite, rules, scan, sweep, verify
+from hotswap.cli import cache, compile, config, diff, disasm, process, rewrite, rules, scan, sweep, verify
 from hotswap.cli import run as run_command  # `run` is the function below
 
 COMMANDS = {
@@ -20,6 +20,7 @@ COMMANDS = {
     "verify": verify,
     "compile": compile,
     "sweep": sweep,
+    "cache": cache,
     "config": config,
 }
 

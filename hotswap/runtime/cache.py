@@ -1,7 +1,7 @@
 """The cache of rewrites, which C reads too (c/cache.c). Nothing that goes wrong with it fails a rewrite.
 
     ROOT/v1/KEY.entry        the key, the SHA-256 of the output and of the message, then the answer
-    ROOT/v1/NAME.manifest    see manifest.py; NAME is the SHA-256 of the library's directory and of Python's path
+    ROOT/v1/NAME.manifest    see manifest.py; NAME is the SHA-256 of the library's directory and Python's path
     ROOT/v1/XX.lock          held while working out any key that starts with those two digits
 
 KEY is the SHA-256 of `BUILD INPUT OPTIONS`, the first two as hexadecimal SHA-256. A later format gets a

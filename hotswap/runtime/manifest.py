@@ -1,8 +1,8 @@
 """Identifies the rewriter's build, in a way that C can check again without starting Python.
 
-The *build* is a digest of all the code that a rewrite depends on, plugins included. The *manifest* gives it with
-the times and sizes of those files, and of each directory where a new plugin could be installed. Its lines are:
-the SHA-256 of the rest; the build; then `MODIFIED CHANGED SIZE PATH`, with zeros for what does not exist.
+The *build* is a digest of all the code that a rewrite depends on, plugins included. The *manifest* gives it
+with the times and sizes of those files, and of each directory where a new plugin could be installed. Its
+lines are: the SHA-256 of the rest; the build; then `MODIFIED CHANGED SIZE PATH`, with zeros if absent.
 """
 
 import hashlib

@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 import threading
+from contextlib import suppress
 
 REQUEST = struct.Struct("=QQ")
 # Long enough for a program's loads to share one worker. It then gives its memory back.
@@ -16,7 +17,7 @@ IDLE_SECONDS = 30
 
 
 def end_with_host(connection: socket.socket) -> None:
-    """Even in the middle of a rewrite. A child of the host could hold the socket open, hence the second test."""
+    """Even in the middle of a rewrite. The host's child could hold the socket open, hence the second test."""
     host, poller = os.getppid(), select.poll()
     poller.register(connection, select.POLLHUP)
     while not poller.poll(1000) and os.getppid() == host:
@@ -65,10 +66,8 @@ def main() -> None:
     installation = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     if installation not in map(os.path.realpath, sys.path):
         sys.path.insert(0, installation)
-    try:
+    with suppress(ConnectionError, struct.error):  # the host has gone
         serve(connection, *sys.argv[1:])
-    except (ConnectionError, struct.error):
-        pass  # the host has gone
 
 
 if __name__ == "__main__":

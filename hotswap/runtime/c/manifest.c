@@ -31,7 +31,7 @@ bool manifest_is_current(const char *manifest, uint8_t build[DIGEST_BYTES]) {
     const char *line = manifest + HEX + 1;
     sha256(line, size - HEX - 1, build);
     to_hex(build, checksum);
-    if (memcmp(checksum, manifest, HEX)) return false;
+    if (memcmp(checksum, manifest, HEX) || manifest[HEX] != '\n') return false;
     sha256(line, HEX, build);
     for (line += HEX + 1; *line;) {
         const char *end = strchr(line, '\n');

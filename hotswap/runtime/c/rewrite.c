@@ -32,7 +32,7 @@ Answer rewrite_with_options(const void *input, size_t size, const char *options)
     const Settings *set = settings();
     if (!set->python)
         return failure(HOTSWAP_OUT_OF_RESOURCES, "cannot find this installation's Python; set HOTSWAP_PYTHON");
-    char *all = formatted("%s%s%s", set->options, *options ? " " : "", options);
+    char *all = formatted("%s%s%s", set->options, *set->options && *options ? " " : "", options);
     if (!all) return failure(HOTSWAP_OUT_OF_RESOURCES, "out of memory");
 
     Answer answer;

@@ -121,8 +121,11 @@ static int spawn(int socket) {
 static int start(Answer *greeting, double deadline) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return errno;
-    worker.socket = ends[0];
-    int error = spawn(ends[1]);
+    /* If the host has closed a standard stream, what it prints must not end up in a request. */
+    worker.socket = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = worker.socket < 0 ? errno : 0;
+    close(ends[0]);
+    if (!error) error = spawn(ends[1]);
     close(ends[1]);
     if (!error) error = receive(greeting, deadline);
     if (!error && greeting->status == HOTSWAP_DONE) {
