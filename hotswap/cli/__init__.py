@@ -7,12 +7,26 @@ time for a program that waits on a rewrite, so a command imports NumPy and the r
 import argparse
 from collections.abc import Sequence
 
-from hotswap.cli import cache, compile, config, diff, disasm, process, rewrite, rules, scan, sweep, verify
+from hotswap.cli import (
+    cache,
+    compile,
+    config,
+    diff,
+    disasm,
+    execute,
+    process,
+    rewrite,
+    rules,
+    scan,
+    sweep,
+    verify,
+)
 from hotswap.cli import run as run_command  # `run` is the function below
 
 COMMANDS = {
     "scan": scan,
     "rewrite": rewrite,
+    "exec": execute,
     "rules": rules,
     "disasm": disasm,
     "diff": diff,
