@@ -1,7 +1,7 @@
 """Show, prune or fill the cache of load-time rewrites."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.set_defaults(action=_show, json=False)
+    parser.set_defaults(action=_show)
+    parser.add_argument("--json", action="store_true", help="show it as JSON")
     actions = parser.add_subparsers(metavar="ACTION")
     show = actions.add_parser("show", help="say where it is and how full (the default)")
-    show.add_argument("--json", action="store_true", help="print JSON")
+    show.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
     prune = actions.add_parser("prune", help="remove the entries that were used least recently")
     prune.add_argument(
         "--to", metavar="SIZE", help="how much to keep, such as 500M or 0 (default: the limit)"
