@@ -13,7 +13,7 @@ CANNOT_RUN, NOT_FOUND = 126, 127
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
     parser.add_argument(
-        "--stepping", choices=("auto", "A0", "B0"), help="take every gfx1250 device for this (default: auto)"
+        "--stepping", choices=("auto", "a0", "b0"), help="take every gfx1250 device for this (default: auto)"
     )
     parser.add_argument(
         "--allow-unpatched",

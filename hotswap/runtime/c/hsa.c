@@ -150,7 +150,7 @@ static int prepare(const Source *source, Handle executable, Handle agent, Rewrit
     if (!source) return fail(source, INVALID_READER, "its reader is unknown, or its bytes could not be read");
     if (!agent.value) return fail(source, INCOMPATIBLE_ARGUMENTS, "the load names no agent, and one may be A0");
     if (device == UNKNOWN)
-        return fail(source, INVALID_AGENT, "the agent's stepping cannot be read; set HOTSWAP_STEPPING to A0 or B0");
+        return fail(source, INVALID_AGENT, "the agent's stepping cannot be read; set HOTSWAP_STEPPING to a0 or b0");
     return rewrite(source, device, executable, result);
 }
 
@@ -268,7 +268,7 @@ EXPORTED bool OnLoad(RootTable *root, uint64_t version, uint64_t failed_count, c
     if (!chosen || !*chosen || !strcasecmp(chosen, "auto")) stepping = DETECT;
     else if (!strcasecmp(chosen, "A0")) stepping = ALL_A0;
     else if (!strcasecmp(chosen, "B0")) stepping = ALL_B0;
-    else return give_up("HOTSWAP_STEPPING is not A0, B0 or auto");
+    else return give_up("HOTSWAP_STEPPING is not a0, b0 or auto");
     if (!is_known(root)) return give_up("this runtime's API table has an unknown version or size");
     settings(); /* now, so that a later change of the environment has no effect */
 
