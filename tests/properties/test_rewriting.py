@@ -17,7 +17,8 @@ import support
 from hotswap.patches import RULES
 
 PLACEMENTS = ("trampoline", "auto")
-ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}, "auto": {"in-place", "inline"}}
+# Under `auto`, code that s_add_pc_i64 skips may be the target of a return, so its function gets trampolines.
+ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}, "auto": {"in-place", "inline", "near"}}
 NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep"}
 DEFAULT_SEEDS = range(48)
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS
