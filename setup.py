@@ -13,7 +13,7 @@ class BuildLibrary(build_ext):
         return os.path.join(*fullname.split(".")) + ".so"
 
 
-# An editable install leaves the library in the checkout, whose place says nothing of which Python it belongs to.
+# An editable install leaves the library in the checkout, whose place does not say which Python is its own.
 python = '"{}"'.format("".join(f"\\{byte:03o}" for byte in os.fsencode(sys.executable)))
 library = Extension(
     "hotswap.runtime.libhotswap",
