@@ -54,7 +54,10 @@ def parse_size(text: str) -> int:
 
 def size_limit() -> int:
     text = os.environ.get("HOTSWAP_CACHE_LIMIT")
-    return parse_size(text) if text else DEFAULT_LIMIT
+    try:
+        return parse_size(text) if text else DEFAULT_LIMIT
+    except BadInput as error:
+        raise BadInput(f"HOTSWAP_CACHE_LIMIT: {error}") from None
 
 
 def _sha256(data: bytes) -> bytes:

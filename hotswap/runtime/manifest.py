@@ -40,9 +40,16 @@ def _sources(package: str) -> Iterator[str]:
         for directory, inner, names in os.walk(root):
             is_ours = package == "hotswap" and directory == root
             inner[:] = sorted(set(inner) - ({*UNUSED, "patches"} if is_ours else {"__pycache__"}))
-            yield from (
-                os.path.join(directory, name) for name in sorted(names) if name.endswith((".py", ".txt"))
-            )
+            # A plugin's data may bear on its rules too.
+            kinds = (".py", ".txt") if package.partition(".")[0] == "hotswap" else ""
+            yield from (os.path.join(directory, name) for name in sorted(names) if name.endswith(kinds))
+
+
+def _foreign_files(modules: set[str]) -> Iterator[str]:
+    for name in sorted(modules):
+        is_foreign = name.partition(".")[0] not in {*sys.stdlib_module_names, "hotswap", "numpy", "msgpack"}
+        if is_foreign and (path := getattr(sys.modules[name], "__file__", None)):
+            yield path
 
 
 def _plugin_records(directories: list[str]) -> Iterator[str]:
@@ -50,7 +57,7 @@ def _plugin_records(directories: list[str]) -> Iterator[str]:
         for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else ():
             path = os.path.join(directory, name, "entry_points.txt")
             if name.lower().endswith((".dist-info", "egg-info")) and GROUP.encode() in _contents(path):
-                yield path
+                yield from (path, *(os.path.join(directory, name, each) for each in ("METADATA", "RECORD")))
 
 
 def _contents(path: str) -> bytes:
@@ -66,12 +73,13 @@ def current() -> Manifest:
     directories = list(dict.fromkeys(os.path.abspath(each) for each in (*sys.path, *user)))
     # Stamped before they are read, so that a change in between is noticed later.
     stamps = list(map(_stamp, directories))
-    rules = all_rules()
+    before, rules = set(sys.modules), all_rules()
+    imported = list(_foreign_files(sys.modules.keys() - before))
     modules = (rule.patch.__module__ for rule in rules if rule.patch)
     plugins = sorted({name.partition(".")[0] for name in modules} - {"hotswap"})
     hasher = hashlib.sha256(" ".join(rule.name for rule in rules).encode())
     sources = (path for package in ("hotswap", "hotswap.patches", *plugins) for path in _sources(package))
-    for path in (*sources, *_plugin_records(directories)):
+    for path in dict.fromkeys((*sources, *imported, *_plugin_records(directories))):
         stamps.append(_stamp(os.path.abspath(path)))
         hasher.update(hashlib.sha256(_contents(path)).digest())
     body = b"".join([hasher.hexdigest().encode(), b"\n", *stamps])

@@ -1,5 +1,6 @@
 """The cache, as the C library and `hotswap cache` use it."""
 
+import compileall
 import hashlib
 import json
 import os
@@ -187,3 +188,22 @@ def test_sizes_take_binary_units():
     assert list(map(parse_size, ["0", "12", "2k", "500M", "4 GiB"])) == [0, 12, 2048, 500 << 20, 4 << 30]
     with pytest.raises(hotswap.BadInput, match="not a size"):
         parse_size("-1")
+
+
+@needs_tools
+def test_change_in_a_module_that_a_rule_imports_is_noticed(core):
+    core.install_rule("return [op.s_nop(neighbour.COUNT)]")
+    with open(core.site / "extra.py", "a") as rule:
+        rule.write("import neighbour\n")
+    (core.site / "neighbour.py").write_text("COUNT = 1")
+    compileall.compile_dir(core.site, maxlevels=0, quiet=1)
+    path = core.file(build(SLEEPS))
+    before = core.load(path)
+    (core.site / "neighbour.py").write_text("COUNT = 12")
+    after = core.load(path)
+    assert before.status == after.status == 0 and before.output != after.output
+
+
+@needs_tools
+def test_bad_size_limit_is_named(core):
+    assert "HOTSWAP_CACHE_LIMIT: lots" in core.load(B0, HOTSWAP_CACHE_LIMIT="lots").message

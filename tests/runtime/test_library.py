@@ -96,3 +96,16 @@ def test_sha256_agrees_with_hashlib(compile_sanitized, tmp_path, flags):
     data, lengths = random.Random(0).randbytes(1 << 20), [*range(260), 65536, 1_000_003]
     digests = subprocess.check_output([tmp_path / "sha256", *map(str, lengths)], input=data).decode().split()
     assert digests == [hashlib.sha256(data[1 : 1 + length]).hexdigest() for length in lengths]
+
+
+def test_descriptor_that_the_host_closed_and_reused_is_left_alone(core):
+    script = """
+import os
+from hotswap.runtime.binding import load
+load(b"first")
+os.closerange(3, 64)
+files = [os.open(os.devnull, os.O_RDONLY) for _ in range(8)]
+print(load(b"second")[0], all(os.path.samestat(os.fstat(each), os.stat(os.devnull)) for each in files))
+"""
+    done = core.run_python("-c", script)
+    assert done.stdout == "2 True\n", done.stderr

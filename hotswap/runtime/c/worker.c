@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,7 +24,8 @@ static struct {
     pid_t pid;
     int socket;
     char *manifest;
-} worker = {0, -1, NULL};
+    struct stat identity; /* of the socket */
+} worker = {.socket = -1};
 
 static double now(void) {
     struct timespec time;
@@ -60,8 +62,15 @@ static int receive(Answer *answer, double deadline) {
     return error;
 }
 
+/* A host may close every descriptor, as daemons do, and the number may then go to a file of its own. */
+static bool has_socket(void) {
+    struct stat found;
+    return !fstat(worker.socket, &found) && found.st_dev == worker.identity.st_dev &&
+           found.st_ino == worker.identity.st_ino;
+}
+
 static void forget(void) {
-    if (worker.socket >= 0) close(worker.socket);
+    if (has_socket()) close(worker.socket);
     free(worker.manifest);
     worker.pid = 0, worker.socket = -1, worker.manifest = NULL;
 }
@@ -123,7 +132,7 @@ static int start(Answer *greeting, double deadline) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return errno;
     /* If the host has closed a standard stream, what it prints must not end up in a request. */
     worker.socket = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int error = worker.socket < 0 ? errno : 0;
+    int error = worker.socket < 0 || fstat(worker.socket, &worker.identity) ? errno : 0;
     close(ends[0]);
     if (!error) error = spawn(ends[1]);
     close(ends[1]);
@@ -162,7 +171,7 @@ Answer worker_rewrite(const void *input, size_t size, const char *options) {
     int was_cancellable;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &was_cancellable);
     pthread_mutex_lock(&lock);
-    if (worker.manifest && !manifest_is_current(worker.manifest, build)) stop();
+    if (worker.manifest && !(has_socket() && manifest_is_current(worker.manifest, build))) stop();
     bool was_waiting = worker.manifest;
     int error = ask(input, size, options, &answer);
     if (error == EPIPE && was_waiting) { /* an idle worker leaves after a while */
