@@ -1,6 +1,7 @@
 """What every command owes its process: a quick start, the exit statuses, and errors without tracebacks."""
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -35,7 +36,6 @@ def enter(run: Callable[[Sequence[str]], int]) -> int:
         return run(sys.argv[1:])
     finally:
         _drop_unwritable_output()
-        gc.freeze()  # Spares the collection at exit.
 
 
 def tune() -> None:
@@ -43,6 +43,7 @@ def tune() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A rewrite makes many small records and hardly any cycles.
     gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)  # spares the collection at exit
 
 
 def guard(command: Callable[[], int]) -> int:

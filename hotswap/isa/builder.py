@@ -59,9 +59,11 @@ def _mnemonic(name: str) -> Callable[..., Instruction]:
     """Patches build the same few instructions over and over. No cache can tell 0.0 from -0.0."""
     plain = Mnemonic(name)
     cached = lru_cache(maxsize=1 << 12, typed=True)(plain)
-    return lambda *operands, **modifiers: (plain if float in map(type, operands) else cached)(
-        *operands, **modifiers
-    )
+
+    def build(*operands: Argument, **modifiers: Argument) -> Instruction:
+        return (plain if float in map(type, operands) else cached)(*operands, **modifiers)
+
+    return build
 
 
 class Builder:
