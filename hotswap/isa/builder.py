@@ -60,7 +60,7 @@ def _mnemonic(name: str) -> Callable[..., Instruction]:
     plain = Mnemonic(name)
     cached = lru_cache(maxsize=1 << 12, typed=True)(plain)
 
-    def build(*operands: Argument, **modifiers: Argument) -> Instruction:
+    def build(*operands: Argument, **modifiers: int) -> Instruction:
         return (plain if float in map(type, operands) else cached)(*operands, **modifiers)
 
     return build
