@@ -92,7 +92,6 @@ class Batch:
         self._known_bytes = self._seen_bytes = self._under_way = 0
         self._threads = ThreadPoolExecutor(jobs) if jobs > 1 else None
         self._processes: ProcessPoolExecutor | None = None
-        self.distinct_objects = 0
 
     def __enter__(self) -> Self:
         return self
@@ -136,7 +135,6 @@ class Batch:
             if is_new := key not in self._known:
                 self._known[key] = Future(), len(data)
                 self._known_bytes += len(data)
-                self.distinct_objects += 1
             self._known.move_to_end(key)
             outcome = self._known[key][0]
             while self._known_bytes > REMEMBERED_BYTES and len(self._known) > 1:

@@ -20,8 +20,8 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="load an object as it is if it cannot be rewritten; its results may then be wrong",
     )
-    parser.add_argument("--placement", choices=("auto", "trampoline", "inline"), help="as for rewrite")
-    parser.add_argument("--k128", choices=("split", "fused"), help="as for rewrite")
+    parser.add_argument("--placement", choices=selection.PLACEMENTS, help="as for rewrite")
+    parser.add_argument("--k128", choices=selection.K128_FORMS, help="as for rewrite")
     selection.configure(parser)
     parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
 

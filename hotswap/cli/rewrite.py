@@ -27,13 +27,13 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--in-place", action="store_true", help="replace INPUT with the result")
     parser.add_argument(
         "--placement",
-        choices=("auto", "trampoline", "inline"),
+        choices=selection.PLACEMENTS,
         default="auto",
         help="where replacement code goes (default: %(default)s)",
     )
     parser.add_argument(
         "--k128",
-        choices=("split", "fused"),
+        choices=selection.K128_FORMS,
         default="split",
         help="the form that a K=128 fp8 or bf8 WMMA takes (default: %(default)s)",
     )
@@ -70,11 +70,11 @@ def run(options: Namespace) -> int:
         drafts.remove_stale(os.path.dirname(os.path.realpath(output)))
     with files.about(options.input):
         result = _rewrite(data, options)
-    parts = result.parts or [data]
+    parts, verified = result.parts or [data], None
     if options.verify:
         parts = [rewritten := b"".join(parts)]
         result = result._replace(parts=result.parts and parts)  # Frees the pieces.
-    verified = verify.check(data, rewritten) if options.verify else None
+        verified = verify.check(data, rewritten)
     if verified is not None and not verified.ok:
         print(*verify.lines(options.input, verified), sep="\n", file=sys.stderr)
         process.complain("the result failed verification, so nothing was written")

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 
 from hotswap.errors import BadInput, printable
 
+# The rewriter has these too, but parsing a command line must not import it.
+PLACEMENTS, K128_FORMS = ("auto", "trampoline", "inline"), ("split", "fused")
+
 
 def configure(parser: ArgumentParser) -> None:
     for flag, purpose in (("--enable", "turn on an opt-in rule"), ("--disable", "turn off a rule")):

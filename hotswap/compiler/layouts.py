@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 from hotswap.compiler.ir import BF8, FLOAT16, FLOAT32, FP4, FP8, INT8, INT32, Element, Fragment
 
 CHUNK_BYTES = 16
-SCALE_BLOCK = 32  # elements of K that share a scale
 DEPTHS = {FLOAT16: (32,), FP8: (64, 128), BF8: (64, 128), INT8: (64,), FP4: (128,)}
 SUMS = {FLOAT16: FLOAT32, FP8: FLOAT32, BF8: FLOAT32, FP4: FLOAT32, INT8: INT32}
 
