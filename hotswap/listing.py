@@ -9,8 +9,8 @@ from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, printable
 from hotswap.isa import decode
 from hotswap.verifier.alignment import Alignment
-from hotswap.verifier.control import Control
-from hotswap.verifier.image import Image, Kind
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import Image, Kind
 
 
 @lru_cache(maxsize=1 << 16)

@@ -12,7 +12,7 @@ import numpy as np
 from hotswap.api import rewrite, scan
 from hotswap.compiler import Compiled, Rejection, compile
 from hotswap.compiler.cases import Case
-from hotswap.compiler.kernel import python_error
+from hotswap.compiler.frontend.kernel import python_error
 from hotswap.elf import CodeObject
 from hotswap.emulator import launch
 from hotswap.errors import Error

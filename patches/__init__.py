@@ -1,6 +1,6 @@
 """The built-in rules. An instruction goes to the first that matches, and its replacement to the others."""
 
-from hotswap.rewriter import add_pc, completion, hazards, prologue
+from hotswap.rewriter.editing import add_pc, entry_prologue, wmma_hazard, wmma_wait
 
 from . import (
     barrier_isfirst,
@@ -29,8 +29,8 @@ RULES = (
     wmma_m32.split_scaled,
     scale16.decompose,
     wmma_wrap.wrap,
-    hazards.RULE,
-    completion.RULE,
+    wmma_hazard.RULE,
+    wmma_wait.RULE,
     clause.remove,
     ds_2addr.split,
     tensor_mask.clear,
@@ -42,7 +42,7 @@ RULES = (
     flat_scratch_base.read_as_scalar,
     sethalt.remove,
     add_pc.RULE,
-    prologue.RULE,
+    entry_prologue.RULE,
     block16_convert.refuse,
     reported.monitor_sleep,
     reported.barrier_state,

@@ -14,7 +14,7 @@ REWRITER = {"rewriter", "plugin", "patches"}
 # What each part may import besides itself. A part is a module or package directly inside `hotswap`.
 ALLOWED = {
     "errors": set(),
-    "drafts": set(),
+    "atomic_file": set(),
     "isa": {"errors"},
     "elf": {"errors"},
     "containers": {"errors", "elf"},

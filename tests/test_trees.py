@@ -12,7 +12,7 @@ import pytest
 
 import hotswap
 import support
-from hotswap import drafts
+from hotswap import atomic_file
 from hotswap.rewriter import pipeline
 from support.trees import NEEDS_REWRITE, REFUSED, bundle, contents
 
@@ -154,7 +154,7 @@ def test_kill_leaves_whole_files_and_a_second_run_finishes(path, finished):
 
 
 def test_draft_of_a_running_process_is_not_removed():
-    with drafts.Draft("in/later") as draft:
+    with atomic_file.AtomicFile("in/later") as draft:
         draft.write([b"later"], like=None)
         hotswap.rewrite_tree("in")
         draft.commit()
@@ -179,7 +179,7 @@ def test_read_only_directory_keeps_its_files_and_a_second_run_finishes(monkeypat
         return open(path, mode)
 
     with monkeypatch.context() as patch:
-        patch.setattr(drafts, "open", guarded, raising=False)
+        patch.setattr(atomic_file, "open", guarded, raising=False)
         (failure,) = hotswap.rewrite_tree("in").failures
     assert (failure.status, failure.reasons) == ("unwritable", ("Read-only file system",))
     assert contents("in") == NEW_TREE | {"lib/b": NEEDS_REWRITE}

@@ -7,21 +7,21 @@ time for a program that waits on a rewrite, so a command imports NumPy and the r
 import argparse
 from collections.abc import Sequence
 
-from hotswap.cli import (
+from hotswap.cli import process
+from hotswap.cli.commands import (
     cache,
     compile,
     config,
     diff,
     disasm,
     execute,
-    process,
     rewrite,
     rules,
     scan,
     sweep,
     verify,
 )
-from hotswap.cli import run as run_command  # `run` is the function below
+from hotswap.cli.commands import run as run_command
 
 COMMANDS = {
     "scan": scan,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from hotswap.drafts import Draft
+from hotswap.atomic_file import AtomicFile
 from hotswap.errors import BadInput
 
 MAX_INPUT_BYTES = 8 << 30
@@ -120,7 +120,7 @@ def write(contents: Mapping[str, bytes | Parts]) -> None:
     """
     parts = {path: [each] if isinstance(each, bytes) else each for path, each in contents.items()}
     streams = [path for path in parts if _is_stream(path)]
-    drafts = {path: Draft(os.path.realpath(path)) for path in parts if path not in streams}
+    drafts = {path: AtomicFile(os.path.realpath(path)) for path in parts if path not in streams}
     with ExitStack() as stack:
         for path, draft in drafts.items():
             with _accessing(path):

@@ -2,8 +2,8 @@
 
 from hotswap.compiler import tile
 from hotswap.compiler.cases import case
+from hotswap.compiler.frontend.source import load
 from hotswap.compiler.pipeline import Compiled, compile
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.source import load
 
 __all__ = ["Compiled", "Rejection", "case", "compile", "load", "tile"]

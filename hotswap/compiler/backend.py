@@ -1,16 +1,16 @@
 """The back end: from the machine IR to a frame."""
 
-from hotswap.compiler.allocation import Allocation, allocate
-from hotswap.compiler.expansion import expand
-from hotswap.compiler.flattening import flatten
-from hotswap.compiler.forms import choose_forms, verify
-from hotswap.compiler.frame import Frame
-from hotswap.compiler.machine import Function
-from hotswap.compiler.occupancy import cliffs, occupancy
-from hotswap.compiler.padding import pad
+from hotswap.compiler.emit.expansion import expand
+from hotswap.compiler.emit.frame import Frame
+from hotswap.compiler.emit.hazards import pad
+from hotswap.compiler.emit.waits import insert_waits
+from hotswap.compiler.machine.flattening import flatten
+from hotswap.compiler.machine.nodes import Function
+from hotswap.compiler.machine.occupancy import cliffs, occupancy
+from hotswap.compiler.regalloc.allocation import Allocation, allocate
+from hotswap.compiler.regalloc.scheduling import schedule
+from hotswap.compiler.regalloc.two_address import choose_forms, verify
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.scheduling import schedule
-from hotswap.compiler.waits import insert_waits
 from hotswap.isa import Vgpr
 
 

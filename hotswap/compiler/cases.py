@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hotswap.compiler.kernel import Kernel
+from hotswap.compiler.frontend.kernel import Kernel
 
 Sampler = Callable[..., tuple[Sequence[Any], Mapping[str, Any]]]
 

@@ -6,14 +6,14 @@ from numbers import Integral
 from typing import Any
 
 from hotswap.compiler.backend import lower
-from hotswap.compiler.frame import Frame
-from hotswap.compiler.ir import INT32, Module, Value, remove_unused
-from hotswap.compiler.kernel import Kernel, evaluate
-from hotswap.compiler.merging import merge_reads
-from hotswap.compiler.ping_pong import pipeline_loops
+from hotswap.compiler.emit.frame import Frame
+from hotswap.compiler.frontend.kernel import Kernel, evaluate
+from hotswap.compiler.ir.nodes import INT32, Module, Value, remove_unused
+from hotswap.compiler.isel.select import select
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.selection import select
 from hotswap.compiler.target import LANES, TARGETS
+from hotswap.compiler.transforms.merge_reads import merge_reads
+from hotswap.compiler.transforms.ping_pong import pipeline_loops
 from hotswap.errors import BadInput, printable
 
 

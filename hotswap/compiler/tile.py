@@ -6,15 +6,24 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from hotswap.compiler import ir, values
-from hotswap.compiler.builder import MOST_TRIPS, current, misuse
-from hotswap.compiler.control import Range
-from hotswap.compiler.fragments import load_a, load_accumulator, load_b, load_scales, mma, store_tile, zeros
-from hotswap.compiler.kernel import Declared, Kernel
-from hotswap.compiler.promises import assume_multiple
-from hotswap.compiler.syntax import with_regions
+from hotswap.compiler.frontend import values
+from hotswap.compiler.frontend.control import Range
+from hotswap.compiler.frontend.fragments import (
+    load_a,
+    load_accumulator,
+    load_b,
+    load_scales,
+    mma,
+    store_tile,
+    zeros,
+)
+from hotswap.compiler.frontend.kernel import Declared, Kernel
+from hotswap.compiler.frontend.promises import assume_multiple
+from hotswap.compiler.frontend.syntax import with_regions
+from hotswap.compiler.frontend.values import Pointer, Traced, checked, concat, elementwise, traced
+from hotswap.compiler.ir import nodes
+from hotswap.compiler.ir.builder import MOST_TRIPS, current, misuse
 from hotswap.compiler.target import MOST_WAVES
-from hotswap.compiler.values import Pointer, Traced, checked, concat, elementwise, traced
 
 __all__ = [  # noqa: RUF022
     "kernel", "function", "launch", "pointer", "size", "multiple_of", "assume_multiple",
@@ -25,8 +34,8 @@ __all__ = [  # noqa: RUF022
     "zeros", "load_a", "load_b", "load_accumulator", "load_scales", "store_tile", "mma",
 ]  # fmt: skip
 
-int32, float32, float16 = ir.INT32, ir.FLOAT32, ir.FLOAT16
-int8, uint8, uint64, fp8, bf8, fp4 = ir.INT8, ir.UINT8, ir.UINT64, ir.FP8, ir.BF8, ir.FP4
+int32, float32, float16 = nodes.INT32, nodes.FLOAT32, nodes.FLOAT16
+int8, uint8, uint64, fp8, bf8, fp4 = nodes.INT8, nodes.UINT8, nodes.UINT64, nodes.FP8, nodes.BF8, nodes.FP4
 size = Declared(None, 1, is_size=True)
 
 
@@ -42,9 +51,9 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
     )
 
 
-def pointer(element: ir.Element) -> Declared:
+def pointer(element: nodes.Element) -> Declared:
     """An argument that points to global memory, aligned to 16 bytes."""
-    if not isinstance(element, ir.Element):
+    if not isinstance(element, nodes.Element):
         raise misuse("bad-type", f"a pointer needs an element type, not {element!r}")
     return Declared(element, 16, is_size=False)
 
@@ -108,16 +117,18 @@ def store(target: Pointer, index: Any, value: Any, *, mask: Any = None) -> None:
     values.store(target, index, value, mask)
 
 
-def lds(element: ir.Element, count: int) -> Pointer:
+def lds(element: nodes.Element, count: int) -> Pointer:
     """Reserve memory that the workgroup shares."""
     if (
-        not isinstance(element, ir.Element)
+        not isinstance(element, nodes.Element)
         or not isinstance(count, int)
         or count <= 0
         or current().is_in_loop
     ):
         raise misuse("bad-lds", "tile.lds takes an element type and a constant count, outside any loop")
-    return Pointer(current().value("lds", [], ir.Type(ir.ADDRESS), bytes=count * element.bits // 8), element)
+    return Pointer(
+        current().value("lds", [], nodes.Type(nodes.ADDRESS), bytes=count * element.bits // 8), element
+    )
 
 
 def barrier() -> None:
@@ -155,12 +166,14 @@ def exp2(value: Any) -> Traced:
 
 def ballot(mask: Any) -> Traced:
     """A bit for each lane, as a uint64 whose upper half is zero."""
-    lanes = traced(mask, ir.BOOL) & Traced(current().masks[-1]) if current().masks else mask
-    return Traced(current().value("ballot", [checked(lanes, ir.BOOL, "a ballot's operand")], ir.Type(uint64)))
+    lanes = traced(mask, nodes.BOOL) & Traced(current().masks[-1]) if current().masks else mask
+    return Traced(
+        current().value("ballot", [checked(lanes, nodes.BOOL, "a ballot's operand")], nodes.Type(uint64))
+    )
 
 
 def _coordinate(name: str, **attributes: int) -> Traced:
-    return Traced(current().value(name, [], ir.Type(int32), **attributes))
+    return Traced(current().value(name, [], nodes.Type(int32), **attributes))
 
 
 def _any_range(*bounds: Any) -> Any:

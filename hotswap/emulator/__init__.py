@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hotswap.emulator.launcher import Run, launch
+    from hotswap.emulator.execution.launcher import Run, launch
     from hotswap.emulator.wave import Fault
 
 __all__ = ["Fault", "Run", "launch"]
 
 # Loaded on first use: the verifier needs the semantics without the launcher.
-_HOMES = {"Fault": "wave", "Run": "launcher", "launch": "launcher"}
+_HOMES = {"Fault": "wave", "Run": "execution.launcher", "launch": "execution.launcher"}
 
 
 def __getattr__(name: str) -> object:

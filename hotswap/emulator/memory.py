@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hotswap.emulator.transfers import Addresses, Bytes
+from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes
 from hotswap.emulator.wave import LANES, POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, Fault
 from hotswap.errors import BadInput
 

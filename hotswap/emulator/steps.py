@@ -3,9 +3,9 @@
 import re
 
 from hotswap.elf import CodeObject
-from hotswap.emulator.loads import TH_ATOMIC_RETURN
 from hotswap.emulator.memory import Region
-from hotswap.emulator.semantics import Action, action_of
+from hotswap.emulator.semantics.lookup import Action, action_of
+from hotswap.emulator.semantics.memory.access import TH_ATOMIC_RETURN
 from hotswap.emulator.wave import HW_REG_WAVE_MODE, Fault, NotModelled
 from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode
 from hotswap.isa.operands import SGPR_SELECTORS, VGPR_COUNT

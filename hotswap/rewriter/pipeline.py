@@ -9,11 +9,11 @@ import numpy as np
 from hotswap.elf import CodeObject, Editor
 from hotswap.errors import BadInput, Refused, RefusedSite, printable
 from hotswap.rewriter import report
-from hotswap.rewriter.edits import Edits
-from hotswap.rewriter.placement import place
-from hotswap.rewriter.program import Program
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.editing.edits import Edits
+from hotswap.rewriter.placement.plan import place
+from hotswap.rewriter.register_counts import lost_occupancy, needed_sgprs, needed_vgprs
 from hotswap.rewriter.registry import choose
-from hotswap.rewriter.resources import lost_occupancy, needed_sgprs, needed_vgprs
 from hotswap.rewriter.rule import Rule
 
 PLACEMENTS = ("auto", "trampoline", "inline")

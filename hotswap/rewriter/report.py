@@ -6,12 +6,12 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask, scan
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, offsets
-from hotswap.rewriter.edits import Edits
-from hotswap.rewriter.placement import Placement
-from hotswap.rewriter.program import Program
-from hotswap.rewriter.trampolines import Trampoline
-from hotswap.rewriter.vectors import waves_on_a_simd
+from hotswap.rewriter.editing.edits import Edits
+from hotswap.rewriter.placement.plan import Placement
+from hotswap.rewriter.placement.trampolines.pool import Trampoline
 
 FORMAT = 1
 ASKED = "trampolines were asked for, or were the only way to reach the whole object's sites"

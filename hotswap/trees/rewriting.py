@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 
 import hotswap
-from hotswap import drafts
+from hotswap import atomic_file
 from hotswap.batch import ONE_AT_A_TIME, Batch
 from hotswap.containers.base import Buffer
 from hotswap.errors import BadInput, Refused, printable
@@ -118,7 +118,7 @@ class _Job:
                 os.unlink(output)
             os.makedirs(output, exist_ok=True)
             os.chmod(output, stat.S_IMODE(entry.status.st_mode) | stat.S_IRWXU)
-        drafts.remove_stale(output)
+        atomic_file.remove_stale(output)
         self._directories[entry.path] = entry
 
     def _recreate(self, entry: Entry) -> tuple[str, ...]:
@@ -185,7 +185,7 @@ class _Job:
         if parts is None and self._in_place:
             return
         output = self._output(entry)
-        with drafts.Draft(output) as draft:
+        with atomic_file.AtomicFile(output) as draft:
             draft.write(parts or walk.pieces(self._tree.locate(entry.path)), like=entry.status)
             draft.commit()
         if parts is None:  # Python's cached bytecode is valid only while its source keeps its time.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
-from hotswap import containers, drafts
+from hotswap import atomic_file, containers
 from hotswap.containers.base import HEAD_BYTES, MOST_BYTES
 from hotswap.errors import BadInput, printable
 
@@ -57,7 +57,7 @@ def walk(root: Path) -> Tree:
         try:
             with accessing():
                 entry = Entry(path, os.lstat(tree.locate(path)))
-                if entry.kind == stat.S_IFREG and drafts.NAME.fullmatch(os.path.basename(path)):
+                if entry.kind == stat.S_IFREG and atomic_file.NAME.fullmatch(os.path.basename(path)):
                     continue
                 tree.entries.append(entry)
                 if entry.kind == stat.S_IFDIR:

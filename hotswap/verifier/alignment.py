@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from hotswap.elf import CodeObject
 from hotswap.isa import SCC_BIT, Literal, encode, op, opcode_mask
-from hotswap.verifier.addresses import Use
-from hotswap.verifier.control import Control
-from hotswap.verifier.equivalence import Words
-from hotswap.verifier.image import Kind, decoded
-from hotswap.verifier.registers import waited_for, writes_of
-from hotswap.verifier.sites import Lookahead, Mismatch, Sites
+from hotswap.verifier.reading.addresses import Use
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import Kind, decoded
+from hotswap.verifier.reading.registers import waited_for, writes_of
+from hotswap.verifier.replacements.equivalence import Words
+from hotswap.verifier.replacements.sites import Lookahead, Mismatch, Sites
 from hotswap.verifier.verdict import Failure, failure_at
 
 IS_FILLER = opcode_mask(r"[sv]_nop|s_wait_(\w+cnt|alu|idle)|s_delay_alu")

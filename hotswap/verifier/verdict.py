@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hotswap.errors import printable
-from hotswap.verifier.image import Image
+from hotswap.verifier.reading.image import Image
 
 
 class Failure(NamedTuple):

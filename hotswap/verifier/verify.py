@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
-from hotswap.verifier.addresses import Use
 from hotswap.verifier.alignment import Alignment, Progress
-from hotswap.verifier.control import Control
-from hotswap.verifier.declarations import undeclared_registers
-from hotswap.verifier.hazards import missed_hazards
-from hotswap.verifier.image import Kind
-from hotswap.verifier.legality import illegal_instructions
+from hotswap.verifier.fitness.hazards import missed_hazards
+from hotswap.verifier.fitness.legality import illegal_instructions
 from hotswap.verifier.prefetches import misdirected_prefetches
+from hotswap.verifier.reading.addresses import Use
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import Kind
+from hotswap.verifier.replacements.declarations import undeclared_registers
 from hotswap.verifier.structure import structural_faults
 from hotswap.verifier.verdict import Failure, Verification, failure_at
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from hotswap.compiler import tile
-from hotswap.compiler.algebra import Algebra
-from hotswap.compiler.facts import infer
+from hotswap.compiler.ir.algebra import Algebra
+from hotswap.compiler.ir.facts import infer
 from hotswap.compiler.target import A0
 
 

@@ -5,17 +5,17 @@ import random
 import numpy as np
 import pytest
 
-from hotswap.compiler.allocation import allocate
 from hotswap.compiler.backend import lower
-from hotswap.compiler.expansion import expand
-from hotswap.compiler.frame import Frame
-from hotswap.compiler.ir import ADDRESS, INT32, Argument, Module, Type, Value
-from hotswap.compiler.machine import Function, Loop, Step, Virtual
-from hotswap.compiler.occupancy import cliffs, occupancy
+from hotswap.compiler.emit.expansion import expand
+from hotswap.compiler.emit.frame import Frame
+from hotswap.compiler.emit.waits import insert_waits
+from hotswap.compiler.ir.nodes import ADDRESS, INT32, Argument, Module, Type, Value
+from hotswap.compiler.machine.nodes import Function, Loop, Step, Virtual
+from hotswap.compiler.machine.occupancy import cliffs, occupancy
+from hotswap.compiler.regalloc.allocation import allocate
+from hotswap.compiler.regalloc.scheduling import schedule
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.scheduling import schedule
 from hotswap.compiler.target import A0, B0
-from hotswap.compiler.waits import insert_waits
 from hotswap.elf import CodeObject
 from hotswap.emulator import Fault, launch
 from hotswap.isa import NULL, Sgpr, Vgpr
@@ -284,7 +284,7 @@ def test_a_counter_that_would_overflow_ends_its_loop():
 
 
 def test_a_loop_beyond_the_reach_of_a_branch_is_refused(monkeypatch):
-    monkeypatch.setattr("hotswap.compiler.frame.BRANCH_REACH", 64)
+    monkeypatch.setattr("hotswap.compiler.emit.frame.BRANCH_REACH", 64)
     program = Program()
     program.loop(2, [], lambda: [program.store(word, program.lane) for word in range(8)][:0])
     assert rejection(program).kind == "loop-too-long"

@@ -14,8 +14,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from hotswap.compiler.backend import lower
+from hotswap.compiler.isel.select import select
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.selection import select
 from hotswap.compiler.target import A0, B0
 from hotswap.elf import CodeObject
 from hotswap.emulator import launch

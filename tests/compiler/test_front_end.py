@@ -8,10 +8,11 @@ import pytest
 from compiler.helpers import A0, B0, fixture_kernel, run, three_runs
 
 from hotswap import compiler
-from hotswap.compiler import Rejection, layouts, tile
-from hotswap.compiler.ir import Fragment
-from hotswap.compiler.machine import Loop
-from hotswap.compiler.selection import select
+from hotswap.compiler import Rejection, tile
+from hotswap.compiler.ir import layouts
+from hotswap.compiler.ir.nodes import Fragment
+from hotswap.compiler.isel.select import select
+from hotswap.compiler.machine.nodes import Loop
 from hotswap.compiler.target import TARGETS
 from hotswap.isa import Sgpr, Vgpr
 

@@ -5,9 +5,10 @@ import pytest
 from compiler.helpers import A0, fixture_kernel, run, three_runs
 
 from hotswap import compiler
-from hotswap.compiler import Rejection, merging, tile
-from hotswap.compiler.selection import select
-from hotswap.compiler.source import run_file
+from hotswap.compiler import Rejection, tile
+from hotswap.compiler.frontend.source import run_file
+from hotswap.compiler.isel.select import select
+from hotswap.compiler.transforms import merge_reads
 from support import FIXTURES
 
 BYTES = np.random.default_rng(0).integers(1, 256, 4096, np.uint8)
@@ -164,7 +165,7 @@ def test_the_scales_of_the_gemm_merge_as_far_as_k_allows(multiple, widths):
 
 def test_the_gemm_gives_the_same_unmerged(monkeypatch):
     args, expected = GEMM.sample(np.random.default_rng(0), 35, 19, 256)
-    monkeypatch.setattr(merging, "WIDTHS", (1,))
+    monkeypatch.setattr(merge_reads, "WIDTHS", (1,))
     compiled = compiler.compile(GEMM.kernel, A0, {"K_MULTIPLE": 128})
     assert "u8" in loads(compiled)
     np.testing.assert_array_equal(run(compiled, args)[4], expected["c"])

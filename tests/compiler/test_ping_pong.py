@@ -6,9 +6,10 @@ import pytest
 from compiler.helpers import A0, B0, run, three_runs
 
 from hotswap import compiler
-from hotswap.compiler import Rejection, ping_pong, tile
-from hotswap.compiler.selection import select
-from hotswap.compiler.source import run_file
+from hotswap.compiler import Rejection, tile
+from hotswap.compiler.frontend.source import run_file
+from hotswap.compiler.isel.select import select
+from hotswap.compiler.transforms import ping_pong
 from hotswap.emulator import Fault
 from support import FIXTURES
 

@@ -5,7 +5,7 @@ import pytest
 
 import support
 from hotswap.emulator.memory import AddressSpace, Region, Scratch
-from hotswap.emulator.semantics import action_of
+from hotswap.emulator.semantics.lookup import action_of
 from hotswap.emulator.wave import SHARED_BASE, SRC_FLAT_SCRATCH_BASE_LO, Wave
 from hotswap.isa import EXEC_LO, Sgpr, decode
 

@@ -3,7 +3,7 @@
 import pytest
 
 import support
-from hotswap.emulator.semantics import action_of
+from hotswap.emulator.semantics.lookup import action_of
 from hotswap.emulator.wave import Wave
 from hotswap.isa import decode
 

@@ -1,6 +1,6 @@
 import pytest
 
-from hotswap.rewriter import jumps
+from hotswap.rewriter.placement import jumps
 from support import words
 
 

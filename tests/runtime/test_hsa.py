@@ -13,7 +13,7 @@ import pytest
 import hotswap
 import support
 from hotswap import runtime
-from hotswap.emulator.launcher import launch
+from hotswap.emulator.execution.launcher import launch
 from hotswap.emulator.wave import Fault
 
 pytestmark = pytest.mark.llvm

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from hotswap.emulator.semantics import action_of
+from hotswap.emulator.semantics.lookup import action_of
 from hotswap.emulator.wave import HW_REG_WAVE_MODE, Wave
 from hotswap.isa import EXEC_LO, decode
 from support import words

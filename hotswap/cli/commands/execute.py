@@ -1,0 +1,85 @@
+"""Run a ROCm program, rewriting its gfx1250 code as it is loaded on an A0 device."""
+
+import os
+from argparse import REMAINDER, ArgumentParser, Namespace
+
+from hotswap.cli import process, rule_options
+from hotswap.errors import BadInput
+
+# What a shell reports.
+CANNOT_RUN, NOT_FOUND = 126, 127
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"
+    parser.add_argument(
+        "--stepping", choices=("auto", "a0", "b0"), help="take every gfx1250 device for this (default: auto)"
+    )
+    parser.add_argument(
+        "--allow-unpatched",
+        action="store_true",
+        help="load an object as it is if it cannot be rewritten; its results may then be wrong",
+    )
+    parser.add_argument("--placement", choices=rule_options.PLACEMENTS, help="as for rewrite")
+    parser.add_argument("--k128", choices=rule_options.K128_FORMS, help="as for rewrite")
+    rule_options.configure(parser)
+    parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
+
+
+def run(options: Namespace) -> int:
+    import signal
+
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command or not command[0]:
+        raise BadInput("say what to run: hotswap exec -- COMMAND")
+    rule_options.check(options)
+    environment = _inherited_environment()
+    environment |= _variables(options, environment)
+    # Python ignores these, and the program would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        # The program takes this process's place, so signals and the exit status need no relay.
+        os.execvpe(command[0], command, environment)
+    except OSError as error:
+        process.complain(f"cannot run {command[0]}: {error.strerror}")
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN
+
+
+def _inherited_environment() -> dict[str, str]:
+    """Without what Python and hotswap have set for themselves, such as a limit on BLAS threads."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0")]
+    except OSError:
+        return dict(os.environ)
+    return {name: value for name, _, value in entries if name}
+
+
+def _variables(options: Namespace, inherited: dict[str, str]) -> dict[str, str]:
+    from hotswap.runtime import library
+
+    variables = {
+        "HSA_TOOLS_LIB": _tools(library(), inherited.get("HSA_TOOLS_LIB", "")),
+        "HSA_HOTSWAP_DISABLE": "1",
+        # Without this, some runtimes skip HSA_TOOLS_LIB once a profiler has registered.
+        "HSA_TOOLS_ROCPROFILER_V1_TOOLS": "1",
+        "HSA_TOOLS_REPORT_LOAD_FAILURE": "1",
+    }
+    if options.stepping:
+        variables["HOTSWAP_STEPPING"] = options.stepping
+    if options.allow_unpatched:
+        variables["HOTSWAP_ALLOW_UNPATCHED"] = "1"
+    flags = [f"--{name} {value}" for name in ("placement", "k128") if (value := getattr(options, name))]
+    flags += [f"--{name} {rule}" for name in ("enable", "disable") for rule in getattr(options, name)]
+    if flags:
+        variables["HOTSWAP_OPTIONS"] = " ".join([*inherited.get("HOTSWAP_OPTIONS", "").split(), *flags])
+    return variables
+
+
+def _tools(library: str, others: str) -> str:
+    """The first tool is nearest to the runtime, and so also sees what the other tools load."""
+    if '"' in library or "\\" in library:
+        raise BadInput(f"HSA_TOOLS_LIB cannot name {library}; install hotswap under a plainer path")
+    name = f'"{library}"' if " " in library else library
+    return others if f" {name} " in f" {others} " else f"{name} {others}".rstrip()

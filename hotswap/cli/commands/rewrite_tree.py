@@ -1,0 +1,73 @@
+"""`hotswap rewrite` for a directory."""
+
+import json
+import os
+import sys
+from argparse import Namespace
+
+from hotswap.cli import files, process, rule_options
+from hotswap.cli.progress import Progress
+from hotswap.errors import BadInput, printable
+from hotswap.trees.outcome import TreeResult
+from hotswap.trees.rewriting import rewrite_tree
+from hotswap.trees.walk import is_within
+
+FORMAT = 1
+
+
+def run(options: Namespace, output: str) -> int:
+    _check_paths(options, output)
+    with Progress("rewriting") as progress:
+        result = rewrite_tree(
+            options.input,
+            None if options.in_place else output,
+            placement=options.placement,
+            k128=options.k128,
+            enable=options.enable,
+            disable=options.disable,
+            target=options.target,
+            jobs=options.jobs,
+            verify=options.verify,
+            reports=options.report is not None,
+            progress=progress.show,
+        )
+    for file in result.files:
+        for warning in file.warnings:
+            process.complain(f"{os.path.join(options.input, file.path)}: warning: {warning}")
+    for file in result.failures:
+        root = output if file.status == "unwritable" else options.input
+        process.complain(f"{os.path.join(root, file.path)}: {file.status}:")
+        print(*process.site_lines(file.reasons), sep="\n", file=sys.stderr)
+    console = sys.stderr if options.report and files.is_standard_output(options.report) else sys.stdout
+    lines = f"{printable(output)}: {_summary(result)}", *rule_options.count_lines(result.counts)
+    print(*lines, sep="\n", file=console)
+    if options.report is not None:
+        files.write({options.report: _report(result)})
+    if any(file.status != "refused" for file in result.failures):
+        return process.BAD_INPUT
+    return process.DONE if result.ok else process.REFUSED
+
+
+def _check_paths(options: Namespace, output: str) -> None:
+    if output == files.STANDARD_STREAM:
+        raise BadInput("a directory cannot be written to standard output")
+    if options.report is None or files.is_standard_output(options.report):
+        return
+    for role, path in (("input", options.input), ("output", output)):
+        if is_within(options.report, path):
+            raise BadInput(f"the report would lie inside the {role}, {path}")
+    if not os.path.isdir(os.path.dirname(options.report) or "."):
+        raise BadInput(f"{options.report}: its directory does not exist")
+
+
+def _summary(result: TreeResult) -> str:
+    counts = result.summary
+    others = process.counted(counts.pop("other"), "other file")
+    shown = (f"{count:,} {status}" for status, count in counts.items() if count or status != "unwritable")
+    return f"{', '.join(shown)}; {others}"
+
+
+def _report(result: TreeResult) -> bytes:
+    listed = [file._asdict() for file in result.files if file.status != "other" or file.warnings]
+    document = {"format": FORMAT, "summary": result.summary, "counts": result.counts, "files": listed}
+    return json.dumps(document, indent=1).encode() + b"\n"

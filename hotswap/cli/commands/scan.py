@@ -1,0 +1,90 @@
+"""Count what needs rewriting, by rule and kernel."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import hotswap
+from hotswap.cli import files, process, rule_options
+from hotswap.cli.process import counted
+from hotswap.errors import BadInput, printable
+
+if TYPE_CHECKING:
+    from hotswap import Scan
+
+FORMAT = 1
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+    parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
+    rule_options.configure(parser)
+
+
+def run(options: Namespace) -> int:
+    rule_options.check(options)
+    files.check_one_standard_input(options.inputs)
+    status = process.DONE
+    objects, errors = [], []
+    for path, data in chain.from_iterable(map(files.read_each, options.inputs)):
+        try:
+            found = _scan(path, data, options)
+        except BadInput as error:
+            process.complain(str(error))
+            errors.append({"path": path, "message": str(error)})
+            continue
+        if options.check and (found.needs_rewrite or found.refused):
+            status = process.REFUSED
+        objects.append(_entry(path, found))
+        if not options.json:
+            print(*_lines(path, found), sep="\n")
+        for warning in found.warnings:
+            process.complain(f"{path}: warning: {warning}")
+    if options.json:
+        import json
+
+        print(json.dumps({"format": FORMAT, "objects": objects, "errors": errors}))
+    elif not objects and not errors:
+        print("no gfx1250 code found")
+    return process.BAD_INPUT if errors else status
+
+
+def _scan(path: str, data: bytes | BadInput, options: Namespace) -> Scan:
+    with files.about(path):
+        if isinstance(data, BadInput):
+            raise data
+        return hotswap.scan(data, enable=options.enable, disable=options.disable)
+
+
+def _entry(path: str, found: Scan) -> dict[str, object]:
+    return {
+        "path": path,
+        "needs_rewrite": found.needs_rewrite,
+        "exempt": found.exempt,
+        "instructions": found.instructions,
+        "counts": dict(found.counts),
+        "kernels": {kernel: dict(counts) for kernel, counts in found.kernels.items()},
+        "refused": [site._asdict() for site in found.refused],
+        "warnings": list(found.warnings),
+    }
+
+
+def _lines(path: str, found: Scan) -> Iterator[str]:
+    name, instructions = printable(path), counted(found.instructions, "instruction")
+    if found.exempt:
+        yield f"{name}: nothing to rewrite: built for gfx1250-strict, so its compiler vouches for it"
+    elif found.counts:
+        yield f"{name}: {counted(sum(found.counts.values()), 'site')} to rewrite in {instructions}"
+    elif not found.refused:
+        yield f"{name}: nothing to rewrite in {instructions}"
+    yield from rule_options.count_lines(found.counts)
+    for kernel, counts in found.kernels.items():
+        if counts:
+            yield printable(f"  in {kernel}: {', '.join(f'{rule} {n:,}' for rule, n in counts.items())}")
+    if found.refused:
+        yield f"{name}: {counted(len(found.refused), 'site')} cannot be rewritten safely"
+        yield from process.site_lines(found.refused)

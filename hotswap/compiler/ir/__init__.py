@@ -1,0 +1,1 @@
+"""The tile-level intermediate form, and how to build and rewrite it."""

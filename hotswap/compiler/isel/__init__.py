@@ -1,0 +1,1 @@
+"""Instruction selection: from the intermediate form to machine instructions."""

@@ -1,0 +1,1 @@
+"""Machine instructions on virtual registers, and what is known of them."""

@@ -1,0 +1,1 @@
+"""Orders the machine instructions and gives them physical registers."""

@@ -1,0 +1,165 @@
+"""What stepping A0 lacks or gets wrong, and the distances that it needs between instructions."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hotswap.emulator.semantics.control import CLUSTER_BARRIER
+from hotswap.emulator.semantics.memory.transfers import active_lanes, data_type
+from hotswap.emulator.steps import Step
+from hotswap.emulator.wave import (
+    SRC_FLAT_SCRATCH_BASE_HI,
+    SRC_FLAT_SCRATCH_BASE_LO,
+    Fault,
+    Wave,
+    signed,
+)
+from hotswap.isa import FINISHES_LATE, M0, Constant, Instruction, Unit, Vgpr, slots_after
+
+_MULTICAST_MASK = 0xFFFF
+_NOPS_BEFORE_MODE_WRITE = 2
+_JUMPS = ("s_branch", "s_set_pc_i64", "s_call_i64", "s_get_pc_i64")
+_ADDS_TO_PC = ("s_add_nc_u64", "s_sub_nc_u64", "s_add_co_u32", "s_add_co_ci_u32")
+_MAY_PRECEDE_WAIT = ("s_wait_xcnt", "s_set_vgpr_msb", "s_nop")
+
+
+def _is_misaligned(instruction: Instruction, wave: Wave) -> bool:
+    addresses = wave.vgprs[instruction.vgpr("addr").index][active_lanes(wave)]
+    return bool(np.any(addresses % data_type(instruction.name)[1]))
+
+
+class Erratum(NamedTuple):
+    opcodes: str
+    cause: str
+    applies: Callable[[Instruction, Wave], object] = lambda *_: True
+
+
+_ERRATA = (
+    Erratum(r"v_wmma_f\d\d_16x16x128_[fb][pf]8_[fb][pf]8", "A0 has no fp8 or bf8 WMMA with K=128"),
+    Erratum(r"v_wmma_\w*32x16x128_f4", "A0 has no 32x16 WMMA"),
+    Erratum("v_wmma_f32_16x16x128_f8f6f4", "on A0 an f8f6f4 WMMA needs a scale prefix to survive a trap"),
+    Erratum(r"ds_\w+_2addr_\w+", "A0 corrupts a two-address access that is misaligned", _is_misaligned),
+    Erratum(
+        "tensor_load_to_lds",
+        "a multicast mask hangs A0",
+        lambda load, wave: wave.read_scalar(load["vaddr1"]) & _MULTICAST_MASK,
+    ),
+    Erratum(
+        r"cluster_load_\w+",
+        "A0 needs the multicast mask in M0 to be zero",
+        lambda _, wave: wave.sgprs[M0.index] & _MULTICAST_MASK,
+    ),
+    Erratum(
+        "s_barrier_signal_isfirst",
+        "A0 cannot tell which wave is first at the cluster barrier",
+        lambda signal, wave: (
+            signal["src0"] != M0 and signed(wave.read_scalar(signal["src0"])) == CLUSTER_BARRIER
+        ),
+    ),
+    Erratum(
+        r"ds_\w+_addtid_b32",
+        "A0 uses only the low 16 bits of M0",
+        lambda _, wave: wave.sgprs[M0.index] & 0xF0000,
+    ),
+    Erratum(
+        "v_cvt_(pk_fp8_f32|sr_fp8_f32|f32_fp8)",
+        "A0 has no E5M3 conversions",
+        lambda conversion, _: conversion.modifier("clamp"),
+    ),
+    Erratum("s_add_pc_i64", "s_add_pc_i64 is unreliable on A0"),
+    Erratum(
+        r"v_cvt_scale_pk(8|16)_\w+",
+        "A0 has no block-16 scaled conversions",
+        lambda convert, _: convert.modifier("scale_sel") > (7 if convert.name.endswith("8") else 3),
+    ),
+)
+_FLAT_SCRATCH = Erratum("", "A0 cannot read the flat scratch base as 64 bits in this way")
+
+
+@lru_cache(maxsize=1 << 12)
+def _erratum_named(name: str) -> Erratum | None:
+    return next((erratum for erratum in _ERRATA if re.fullmatch(erratum.opcodes, name)), None)
+
+
+def erratum_of(step: Step) -> Erratum | None:
+    wrong = [Constant(SRC_FLAT_SCRATCH_BASE_HI), *[Constant(SRC_FLAT_SCRATCH_BASE_LO)] * step.is_valu]
+    operands = zip(step.instruction.opcode.operands, step.instruction.operands, strict=True)
+    if any(spec.width == 2 and operand in wrong for spec, operand in operands):
+        return _FLAT_SCRATCH
+    return _erratum_named(step.name)
+
+
+class _Running(NamedTuple):
+    """A matrix instruction, and the numbers of the first slots in which others may depend on it."""
+
+    step: Step
+    valu_slot: int
+    matrix_slot: int
+
+
+class A0:
+    """Follows one wave. `errata` is a cache that waves share."""
+
+    def __init__(self, errata: dict[Step, Erratum | None]) -> None:
+        self._errata = errata
+        self._slot = 0
+        self._running: list[_Running] = []
+        self._unfinished = 0  # the results of WMMAs that still need their wait
+        self._nops = 0
+        self._holds_pc = False
+
+    def check(self, step: Step, wave: Wave) -> None:
+        if step not in self._errata:
+            self._errata[step] = erratum_of(step)
+        if (erratum := self._errata[step]) and erratum.applies(step.instruction, wave):
+            raise Fault(erratum.cause)
+        if step.name in _JUMPS or (self._holds_pc and step.name in _ADDS_TO_PC):
+            self._holds_pc = step.name not in ("s_branch", "s_set_pc_i64")
+            return
+        self._holds_pc = False
+        if step.writes_mode and self._nops < _NOPS_BEFORE_MODE_WRITE:
+            raise Fault("on A0 a write of MODE needs two v_nop directly before it")
+        self._nops = self._nops + 1 if step.name == "v_nop" else 0
+        if step.is_valu and self._running:
+            self._check_distances(step)
+        if self._unfinished:
+            self._check_wait(step)
+        self._slot += step.is_valu
+        if step.unit is Unit.MATRIX:
+            self._running.append(_Running(step, *(self._slot + n for n in slots_after(step.instruction))))
+            if FINISHES_LATE[step.instruction.opcode.id]:
+                self._unfinished |= step.effects.vector_writes
+
+    def _check_distances(self, step: Step) -> None:
+        self._running = [running for running in self._running if running.matrix_slot > self._slot]
+        reads, writes = step.effects.vector_reads, step.effects.vector_writes
+        for earlier, valu_slot, matrix_slot in self._running:
+            result, inputs = earlier.effects.vector_writes, earlier.effects.vector_reads
+            if step.unit is Unit.MATRIX:
+                missing = matrix_slot - self._slot if reads & result and _factors(step) & result else 0
+            else:
+                missing = valu_slot - self._slot if (reads | writes) & result or writes & inputs else 0
+            if missing > 0:
+                raise Fault(f"on A0 this needs {missing} more v_nop after {earlier.instruction}")
+
+    def _check_wait(self, step: Step) -> None:
+        is_chained = (
+            FINISHES_LATE[step.instruction.opcode.id] and not step.effects.vector_reads & self._unfinished
+        )
+        if step.waits.get("va_vdst") == 0:
+            self._unfinished = 0
+        elif not is_chained and step.name not in _MAY_PRECEDE_WAIT:
+            raise Fault("on A0 the WMMA before this needs s_wait_alu depctr_va_vdst(0) after it")
+
+
+def _factors(step: Step) -> int:
+    """What a matrix instruction reads, other than its accumulator, which is safe to chain through."""
+    accumulator = "vdst" if step.name.startswith("v_swmmac") else "src2"
+    registers = 0
+    for spec, operand in zip(step.instruction.opcode.operands, step.instruction.operands, strict=True):
+        if isinstance(operand, Vgpr) and spec.read and spec.name != accumulator:
+            registers |= operand.mask
+    return registers

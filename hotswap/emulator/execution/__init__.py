@@ -1,0 +1,1 @@
+"""Loads an object, and runs the waves and workgroups of a launch."""

@@ -1,0 +1,118 @@
+"""Runs the workgroups of a kernel one after another, and the waves of each in turns."""
+
+import math
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from hotswap.elf import CodeObject
+from hotswap.emulator.checks.a0 import A0, Erratum
+from hotswap.emulator.execution.arguments import Argument
+from hotswap.emulator.execution.dispatch import Dispatch, Extents
+from hotswap.emulator.execution.running import RunningWave
+from hotswap.emulator.execution.workgroup import Workgroup
+from hotswap.emulator.steps import Step, Steps
+from hotswap.emulator.wave import LARGEST_LDS, Fault
+from hotswap.errors import BadInput
+
+STEP_LIMIT = 1_000_000
+MAX_WORKGROUPS = 1 << 20
+MAX_GRID_YZ = 0xFFFF
+MAX_BLOCK = 1024
+
+_TURNS = (16, 256, 4096)  # how many instructions a wave may run before another has its turn
+
+
+class Run(NamedTuple):
+    """Totals over all waves. A jump is any instruction after which the wave goes on elsewhere."""
+
+    instructions: int
+    jumps: int
+
+
+def launch(
+    data: bytes,
+    kernel: str,
+    *,
+    grid: int | Sequence[int] = 1,
+    block: int | Sequence[int] = 32,
+    args: Sequence[Argument] = (),
+    lds_bytes: int = 0,
+    stepping: str = "a0",
+    seed: int = 0,
+    step_limit: int = STEP_LIMIT,
+) -> Run:
+    """Run a kernel of a code object. Arrays in `args` change in place.
+
+    `grid` counts workgroups and `block` lanes. `lds_bytes` is dynamic LDS, `seed` chooses the order of
+    workgroups and waves, and `step_limit` is the most instructions that one wave may run.
+    Raises `Fault` if a wave goes wrong, and `BadInput` if the launch cannot start.
+    """
+    if stepping not in ("a0", "b0"):
+        raise BadInput(f"stepping must be 'a0' or 'b0', not {stepping!r}")
+    if not isinstance(args, list | tuple):
+        raise BadInput("args must be a list or a tuple")
+    grid, block = _extents("grid", grid, MAX_WORKGROUPS), _extents("block", block, MAX_BLOCK)
+    if max(grid[1:]) > MAX_GRID_YZ:
+        raise BadInput(f"the grid can have at most {MAX_GRID_YZ} workgroups along y and z")
+    lds_bytes = _integer("lds_bytes", lds_bytes, 0, LARGEST_LDS)
+    step_limit = _integer("step_limit", step_limit, 1, 1 << 63)
+    random = Random(_integer("seed", seed, 0, 1 << 64))
+    code_object = CodeObject(data)
+    row = code_object.kernels.index(str(kernel))
+    vgpr_count = int(code_object.kernels.allocated_vgprs[row])
+    dispatch = Dispatch(code_object, row, grid, block, args, lds_bytes)
+    steps = Steps(code_object, dispatch.image)
+    errata: dict[Step, Erratum | None] = {}
+
+    instructions = jumps = 0
+    for place in random.sample(range(math.prod(grid)), math.prod(grid)):
+        workgroup = Workgroup(dispatch.wave_count, dispatch.lds_bytes)
+        waves = [
+            RunningWave(
+                dispatch.memory, workgroup, number, vgpr_count, A0(errata) if stepping == "a0" else None
+            )
+            for number in range(dispatch.wave_count)
+        ]
+        for number, wave in enumerate(waves):
+            dispatch.start(
+                wave, (place % grid[0], place // grid[0] % grid[1], place // grid[0] // grid[1]), number
+            )
+        _run_workgroup(waves, steps, random, step_limit, kernel, dispatch.image.base)
+        instructions += sum(wave.instructions for wave in waves)
+        jumps += sum(wave.jumps for wave in waves)
+    return Run(instructions, jumps)
+
+
+def _run_workgroup(
+    waves: list[RunningWave], steps: Steps, random: Random, step_limit: int, kernel: str, base: int
+) -> None:
+    while unfinished := [wave for wave in waves if not wave.ended]:
+        # Some wave can always run: a wave waits only after it has signalled, and the last signal frees all.
+        wave = random.choice([wave for wave in unfinished if wave.can_run])
+        try:
+            if wave.instructions >= step_limit:
+                raise Fault(f"the wave has not ended within the step limit of {step_limit:,} instructions")
+            wave.run(steps, min(random.choice(_TURNS), step_limit - wave.instructions))
+        except Fault as fault:
+            fault.kernel, fault.address = kernel, (wave.step_pc if wave.step else wave.pc) - base
+            fault.instruction = wave.step.instruction.text(physical=True) if wave.step else "the entry"
+            raise
+
+
+def _integer(name: str, value: object, lowest: int, highest: int) -> int:
+    if not isinstance(value, int | np.integer) or not lowest <= int(value) <= highest:
+        raise BadInput(f"{name} must be an integer from {lowest} to {highest:,}")
+    return int(value)
+
+
+def _extents(name: str, value: int | Sequence[int], limit: int) -> Extents:
+    given = value if isinstance(value, Sequence) else [value]
+    if not 1 <= len(given) <= 3:
+        raise BadInput(f"{name} must have one, two or three extents")
+    x, y, z, *_ = [*(_integer(f"each extent of {name}", extent, 1, limit) for extent in given), 1, 1]
+    if x * y * z > limit:
+        raise BadInput(f"the extents of {name} multiply to more than the limit of {limit:,}")
+    return x, y, z

@@ -1,0 +1,94 @@
+"""A wave of a running kernel, with every check that comes before an instruction."""
+
+from collections.abc import Callable
+
+from hotswap.emulator.checks.a0 import A0
+from hotswap.emulator.checks.counters import Counters, Operation
+from hotswap.emulator.checks.expert import EXPERT_MODE, ExpertMode
+from hotswap.emulator.execution.workgroup import LdsView, Workgroup
+from hotswap.emulator.steps import Step, Steps
+from hotswap.emulator.wave import HW_REG_WAVE_SCHED_MODE, Fault, Memory, Wave
+
+
+class RunningWave(Wave):
+    def __init__(
+        self, memory: Memory, workgroup: Workgroup, number: int, vgpr_count: int, a0: A0 | None
+    ) -> None:
+        self._lds_view = LdsView(workgroup, number)
+        super().__init__(memory, self._lds_view, stepping="a0" if a0 else "b0", vgpr_count=vgpr_count)
+        self._barrier, self._number, self._a0 = workgroup.barrier, number, a0
+        self._counters, self._expert = Counters(), ExpertMode()
+        self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
+        self._awaited_completion = 0
+        self._operation: Operation | None = None  # that of the instruction being issued
+        self.step: Step | None = None  # the latest, which is at `step_pc`
+        self.step_pc = 0
+        self.instructions = self.jumps = 0
+
+    @property
+    def can_run(self) -> bool:
+        return not self.ended and self._barrier.completions >= self._awaited_completion
+
+    def run(self, steps: Steps, count: int) -> None:
+        """Run `count` instructions, or until the wave ends or has to wait for others."""
+        for _ in range(count):
+            step = steps[self.pc, self.bank_mode]
+            previous, self.step, self.step_pc = self.step, step, self.pc
+            if previous and previous.writes_mode:
+                self._check_after_mode_write(step)
+            self._issue(step)
+            self.pc = following = self.pc + step.size
+            step.action(self)
+            self.instructions += 1
+            self.jumps += self.pc != following
+            if not self.can_run:
+                break
+        if self.ended:
+            self._barrier.leave(self._number)
+
+    def later(self, counter: str, action: Callable[[], None]) -> None:
+        step, pc = self.step, self.step_pc
+
+        def finish() -> None:
+            try:
+                action()
+            except Fault:
+                self.step, self.step_pc = step, pc  # The copy is at fault, not the wait.
+                raise
+
+        operation = self._operation or Operation()
+        operation.finish = finish
+        self._counters.add(counter, operation)
+
+    def signal_barrier(self) -> bool:
+        self._lds_view.reach_barrier()
+        self._signalled = self._barrier.completions + 1
+        return self._barrier.arrive(self._number)
+
+    def wait_at_barrier(self) -> None:
+        if self._signalled is None:
+            raise Fault("the wave waits at a barrier that it has not signalled")
+        self._awaited_completion, self._signalled = self._signalled, None
+
+    def _check_after_mode_write(self, step: Step) -> None:
+        if step.name == "s_set_vgpr_msb" and step.instruction.immediate("simm16") & 0xFF != self.bank_mode:
+            raise Fault("the hardware loses a change of banks that directly follows a write of MODE")
+
+    def _issue(self, step: Step) -> None:
+        if (step.effects.vector_reads | step.effects.vector_writes) >> len(self.vgprs):
+            raise Fault(f"the kernel's descriptor allocates only {len(self.vgprs)} VGPRs")
+        if self._a0:
+            self._a0.check(step, self)
+        if step.touches & self._counters.awaited:
+            self._counters.check(step)
+        self._operation = operation = Operation(step.writes) if step.is_memory or step.counters else None
+        self._lds_view.operation = operation if "dscnt" in step.counters else None
+        is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
+        if is_expert:
+            self._expert.check(step, operation)
+        if operation:
+            for counter in step.counters:
+                self._counters.add(counter, operation)
+        for counter, limit in step.waits.items():
+            self._counters.wait(counter, limit)
+            self._expert.wait(counter, limit)

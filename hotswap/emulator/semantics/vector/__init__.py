@@ -1,0 +1,1 @@
+"""The vector ALU and the matrix unit."""

@@ -1,0 +1,1 @@
+"""Facts about the input. Nothing here changes it."""

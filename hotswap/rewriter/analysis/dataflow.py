@@ -1,0 +1,124 @@
+"""Solves bit-set problems over one family, forwards or backwards."""
+
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from hotswap.rewriter.analysis.graph import Family
+from hotswap.rewriter.arrays import Indices
+
+
+def solve(
+    edges: list[list[int]], gains: Sequence[int], keeps: Sequence[int], seeds: Sequence[int]
+) -> list[int]:
+    """The least sets at the nodes' inputs, when each passes `input & keep | gain` along its edges."""
+    inputs = list(seeds)
+    # Most edges lead the same way, and a first sweep in that direction settles nearly everything.
+    upward = sum(target > node for node, targets in enumerate(edges) for target in targets)
+    is_upward = 2 * upward >= sum(map(len, edges))
+    queue = deque(range(len(edges)) if is_upward else reversed(range(len(edges))))
+    is_queued = [True] * len(edges)
+    while queue:
+        node = queue.popleft()
+        is_queued[node] = False
+        output = inputs[node] & keeps[node] | gains[node]
+        for target in edges[node]:
+            if output & ~inputs[target]:
+                inputs[target] |= output
+                if not is_queued[target]:
+                    is_queued[target] = True
+                    queue.appendleft(target)
+    return inputs
+
+
+class Dataflow:
+    """A set at every instruction. Each of the sorted `events` removes its losses and then adds its gains."""
+
+    def __init__(
+        self,
+        family: Family,
+        events: Indices,
+        gains: list[int],
+        losses: list[int],
+        *,
+        backward: bool,
+    ) -> None:
+        self._firsts = family.firsts
+        self._events: list[int] = events.tolist()
+        self._bounds: list[int] = [*np.searchsorted(events, family.firsts).tolist(), len(events)]
+        self._gains, self._keeps, self._backward = gains, [~loss for loss in losses], backward
+        self._values: dict[int, list[int]] = {}
+
+        block_gains, block_keeps = [0] * len(family.nodes), [-1] * len(family.nodes)
+        for block in range(len(family.firsts)):
+            gain, keep = 0, -1
+            for event_gain, event_keep in self._steps(block):
+                gain = gain & event_keep | event_gain
+                keep &= event_keep
+            block_gains[block], block_keeps[block] = gain, keep
+        edges = family.predecessors if backward else family.successors
+        self._inputs = solve(edges, block_gains, block_keeps, [0] * len(edges))
+
+    def before(self, index: int) -> int:
+        return self._at(index, bisect_left(self._events, index))
+
+    def after(self, index: int) -> int:
+        return self._at(index, bisect_right(self._events, index))
+
+    def _steps(self, block: int) -> list[tuple[int, int]]:
+        span = slice(self._bounds[block], self._bounds[block + 1])
+        steps = list(zip(self._gains[span], self._keeps[span], strict=True))
+        return steps[::-1] if self._backward else steps
+
+    def _at(self, index: int, event: int) -> int:
+        block = bisect_right(self._firsts, index) - 1
+        if block not in self._values:
+            values = [self._inputs[block]]
+            for gain, keep in self._steps(block):
+                values.append(values[-1] & keep | gain)
+            self._values[block] = values[::-1] if self._backward else values
+        return self._values[block][event - self._bounds[block]]
+
+
+class Search:
+    """Whether the first of the sorted `events` on some path is one that is wanted."""
+
+    def __init__(self, family: Family, events: list[int], is_wanted: Sequence[int]) -> None:
+        self._family, self._events, self._is_wanted = family, events, is_wanted
+        self._from_end: dict[int, bool] = {}  # of each node
+
+    def finds_after(self, index: int) -> bool:
+        block = bisect_right(self._family.firsts, index) - 1
+        if (first := self._first(block, index + 1)) is not None:
+            return first
+        if block not in self._from_end:
+            self._from_end[block] = self._explore(block)
+        return self._from_end[block]
+
+    def _first(self, node: int, start: int | None = None) -> bool | None:
+        firsts = self._family.firsts
+        if node >= len(firsts):
+            return None
+        event = bisect_left(self._events, firsts[node] if start is None else start)
+        is_within = event < len(self._events) and (
+            node + 1 == len(firsts) or self._events[event] < firsts[node + 1]
+        )
+        return bool(self._is_wanted[event]) if is_within else None
+
+    def _explore(self, block: int) -> bool:
+        came_from, stack = {block: block}, [block]
+        while stack:
+            node = stack.pop()
+            for successor in self._family.successors[node]:
+                first = self._first(successor)
+                if self._from_end.get(successor) if first is None else first:
+                    while node != block:
+                        self._from_end[node], node = True, came_from[node]
+                    return True
+                if first is None and successor not in came_from and successor not in self._from_end:
+                    came_from[successor] = node
+                    stack.append(successor)
+        self._from_end.update(dict.fromkeys(came_from, False))
+        return False

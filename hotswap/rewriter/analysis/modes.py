@@ -1,0 +1,120 @@
+"""The wave state that changes what instructions mean: the VGPR bank mode and the scheduling mode.
+
+A bank mode is held as its *possibilities*: bits 7:0 say which bits of the mode may be 1, and bits 15:8 which
+may be 0. Where paths meet, possibilities are simply joined with OR.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from hotswap.isa import Code, opcode_mask
+from hotswap.rewriter.analysis.dataflow import solve
+from hotswap.rewriter.analysis.flow import Flow
+from hotswap.rewriter.analysis.graph import Graph
+from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged, indices
+
+HW_REG_WAVE_MODE = 1
+HW_REG_WAVE_SCHED_MODE = 26
+MODE_ZERO = 0xFF00
+ANY_MODE = 0xFFFF
+VGPR_COUNT = 1024
+
+SETS_BANKS = opcode_mask("s_set_vgpr_msb")
+SETS_REGISTER = opcode_mask("s_setreg.*")
+SETS_FROM_LITERAL = opcode_mask("s_setreg_imm32_b32")
+MAY_SET_STATE = SETS_BANKS | SETS_REGISTER
+MAY_SET_STATE[0] = True  # an unknown opcode may do anything
+
+
+def candidates(possibilities: int) -> list[int]:
+    """The modes that the possibilities allow."""
+    ones, zeros = possibilities & 0xFF, possibilities >> 8
+    if not ones & zeros:
+        return [ones]
+    return [mode for mode in range(256) if not mode & ~ones and not ~mode & 0xFF & ~zeros]
+
+
+def bank_writes(code: Code, suspects: Indices, most_vgprs: int) -> tuple[Indices, Indices]:
+    """Those of the suspects that set the bank mode, and the possibilities that each leaves."""
+    opcodes, first = code.opcodes[suspects], code.words[code.starts[suspects]].astype(np.int64)
+    sets_mode = SETS_REGISTER[opcodes] & (first & 0x3F == HW_REG_WAVE_MODE)
+    # A register written to another field of MODE may upset the banks too, but not in code that works with
+    # one.
+    offset, size = first >> 6 & 0x1F, (first >> 11 & 0x1F) + 1
+    is_harmless = sets_mode & ~SETS_FROM_LITERAL[opcodes] & ((offset >= 20) | (offset + size <= 12))
+    sets_mode &= ~is_harmless | (most_vgprs > 256)
+    # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
+    field = code.words[code.starts[suspects] + 1].astype(np.int64) >> 12 & 0xFF
+    modes = np.where(SETS_BANKS[opcodes], first, field >> 2 | field << 6) & 0xFF
+    is_known = SETS_BANKS[opcodes] | SETS_FROM_LITERAL[opcodes]
+    values = np.where(is_known, modes | (modes ^ 0xFF) << 8, ANY_MODE)
+    # The hardware may lose an s_set_vgpr_msb that comes directly after a write of MODE.
+    may_be_lost = np.flatnonzero(sets_mode[:-1] & SETS_BANKS[opcodes[1:]] & (np.diff(suspects) == 1)) + 1
+    values[may_be_lost] |= values[may_be_lost - 1]
+    writes = sets_mode | ~SETS_REGISTER[opcodes]
+    return suspects[writes], values[writes]
+
+
+def latest(
+    writes: tuple[Indices, Indices], firsts: Indices, instructions: Indices, otherwise: Indices
+) -> Indices:
+    """What the last write between each first and its instruction left, or else `otherwise`."""
+    writers, values = np.append(-1, writes[0]), np.append(0, writes[1])
+    last = np.searchsorted(writers, instructions) - 1
+    return np.where(writers[last] >= firsts, values[last], otherwise)
+
+
+class Modes:
+    def __init__(self, flow: Flow, graph: Callable[[], Graph]) -> None:
+        """Most objects never leave mode 0, so the graph is built only on demand."""
+        self._flow, self._graph = flow, graph
+        allocations = flow.object.kernels.allocated_vgprs
+        is_closed = len(allocations) and not flow.functions.is_exported.any()
+        self.most_vgprs = int(allocations.max()) if is_closed else VGPR_COUNT
+        self._suspects = flow.select(MAY_SET_STATE)
+        self._writes = bank_writes(flow.code, self._suspects, self.most_vgprs)
+
+    def before(self, instructions: Indices) -> Indices:
+        """The possibilities for the bank mode under which each instruction runs."""
+        if (self._writes[1] == MODE_ZERO).all():
+            return np.full(len(instructions), MODE_ZERO)
+        graph = self._graph()
+        blocks = graph.block_of(instructions)
+        return latest(self._writes, graph.firsts[blocks], instructions, self.entering_blocks[blocks])
+
+    def may_be_expert(self, instructions: Indices) -> Flags:
+        """Whether software may have to order VALU and memory instructions. A needless wait does no harm."""
+        code, suspects = self._flow.code, self._suspects
+        names_it = code.words[code.starts[suspects]] & 0x3F == HW_REG_WAVE_SCHED_MODE
+        writers = suspects[names_it & SETS_REGISTER[code.opcodes[suspects]]]
+        if not len(writers):
+            return np.zeros(len(instructions), np.bool_)
+        graph = self._graph()
+        return flagged(graph.family_of(writers), len(self._flow.functions))[graph.family_of(instructions)]
+
+    @cached_property
+    def entering_blocks(self) -> Indices:
+        flow, graph = self._flow, self._graph()
+        writers, values = self._writes
+        result = np.full(len(graph), MODE_ZERO)
+        gains = np.zeros(len(graph), np.int64)
+        gains[: len(graph.firsts)] = latest(
+            self._writes, graph.firsts, graph.ends, gains[: len(graph.firsts)]
+        )
+        # Kernels, and functions by the calling convention, start in mode 0. A local function that is only
+        # ever called directly starts in its callers' mode, and so does a label whose address is taken.
+        functions = flow.functions
+        outside = functions.is_kernel | functions.is_exported | (find(flow.taken, functions.firsts) >= 0)
+        uncalled = flow.entries[find(distinct(flow.targets, flow.taken), flow.entries) < 0]
+        starts = distinct(functions.firsts[outside], uncalled)
+        seeds = flagged(graph.block_of(starts[flow.reachable[starts]]), len(graph)) * MODE_ZERO
+        for name in distinct(graph.family_of(writers[values != MODE_ZERO])).tolist():
+            family = graph.family(name)
+            keeps = np.where(gains[family.nodes] == 0, ANY_MODE, 0).tolist()
+            found = solve(
+                family.successors, gains[family.nodes].tolist(), keeps, seeds[family.nodes].tolist()
+            )
+            result[family.nodes] = indices([possibilities or MODE_ZERO for possibilities in found])
+        return result

@@ -1,0 +1,42 @@
+"""An object's code, with each analysis run only if something asks for it."""
+
+from functools import cache, cached_property, partial
+
+from hotswap.elf import CodeObject
+from hotswap.rewriter.analysis.flow import Flow
+from hotswap.rewriter.analysis.graph import Graph
+from hotswap.rewriter.analysis.modes import Modes
+from hotswap.rewriter.analysis.paths import Paths
+from hotswap.rewriter.analysis.sgpr_liveness import Scalars
+from hotswap.rewriter.analysis.text import Text
+from hotswap.rewriter.analysis.vgpr_liveness import Vectors
+
+
+class Program:
+    def __init__(self, code_object: CodeObject) -> None:
+        self.object = code_object
+        self.text = Text(code_object)
+        self.flow = Flow(code_object, self.text)
+        self.code, self.functions = self.flow.code, self.flow.functions
+        self.paths = Paths(self.flow)
+        # No reference leads back here, so the arrays are freed at once and the next object reuses their
+        # memory.
+        self._build_graph = cache(partial(Graph, self.flow))
+        self.modes = Modes(self.flow, self._build_graph)
+        self._vectors: dict[int, Vectors] = {}
+
+    def family_of(self, index: int) -> int:
+        return int(self.graph.family_of_function[self.functions.firsts.searchsorted(index, "right") - 1])
+
+    def vectors(self, family: int) -> Vectors:
+        if family not in self._vectors:
+            self._vectors[family] = Vectors(self.graph, self.modes, family)
+        return self._vectors[family]
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self._build_graph()
+
+    @cached_property
+    def scalars(self) -> Scalars:
+        return Scalars(self.graph)

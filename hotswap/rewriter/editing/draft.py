@@ -1,0 +1,59 @@
+"""The code with every edit in line, before anything has an address. Both placements copy from it."""
+
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from hotswap.isa import Code
+from hotswap.rewriter.arrays import Indices, Words, distinct, indices, offsets, ranges
+from hotswap.rewriter.patching.memo import Patched
+
+
+class Insertions(NamedTuple):
+    """Put `counts` copies of `word` at each of `positions` in a draft, as part of the edit at `owners`."""
+
+    rule: str
+    word: int
+    positions: Indices
+    counts: Indices
+    owners: Indices
+
+
+class Draft:
+    """Each instruction in `sites` has been replaced by words that are `growth` longer than it was."""
+
+    def __init__(self, code: Code, words: Words, sites: Indices, growth: Indices) -> None:
+        self._code, self.words, self.sites, self.growth = code, words, sites, growth
+        self._starts, self._shifts = code.starts[sites], offsets(growth)
+
+    @classmethod
+    def of(cls, code: Code, patched: Patched) -> "Draft":
+        lengths = indices([len(outcome.words) for outcome in patched.outcomes])
+        bodies = np.fromiter(chain.from_iterable(outcome.words for outcome in patched.outcomes), np.uint32)
+        edited = lengths[patched.kinds] > 0
+        sites, kinds = patched.sites[edited], patched.kinds[edited]
+        growth = lengths[kinds] - code.lengths[sites]
+        draft = cls(code, np.insert(code.words, np.repeat(code.starts[sites], growth), 0), sites, growth)
+        targets = ranges(draft.position(code.starts[sites]), lengths[kinds])
+        draft.words[targets] = bodies[ranges(offsets(lengths)[kinds], lengths[kinds])]
+        return draft
+
+    def position(self, original: Indices) -> Indices:
+        """Where the start of an instruction now is, counting anything put before it as its own."""
+        return original + self._shifts[np.searchsorted(self._starts, original)]
+
+    def origin(self, positions: Indices) -> Indices:
+        """The reverse, for the starts of instructions. Within an edit it gives somewhere near."""
+        return indices(positions - self._shifts[np.searchsorted(self._starts + self._shifts[:-1], positions)])
+
+    def with_insertions(self, *groups: Insertions) -> "Draft":
+        """Where several insert at one position and for one owner, they come in the order given."""
+        positions = np.concatenate([np.repeat(group.positions, group.counts) for group in groups])
+        owners = np.concatenate([np.repeat(group.owners, group.counts) for group in groups])
+        words = np.concatenate([np.full(group.counts.sum(), group.word, np.uint32) for group in groups])
+        order = np.lexsort((owners, positions))
+        sites = distinct(self.sites, owners)
+        growth = np.bincount(np.searchsorted(sites, owners), minlength=len(sites))
+        growth[np.searchsorted(sites, self.sites)] += self.growth
+        return Draft(self._code, np.insert(self.words, positions[order], words[order]), sites, growth)

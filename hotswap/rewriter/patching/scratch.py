@@ -1,0 +1,107 @@
+"""Finds scratch registers for every patch.
+
+The cheapest come first: those that are free; those that are dead, after waiting for whatever is in flight;
+VGPRs from a larger allocation; and SGPRs whose values are parked in the lanes of a VGPR meanwhile. A shortage
+is returned as its reason.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hotswap.isa import Instruction, Sgpr, Vgpr, op
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.sgpr_liveness import SGPRS, USABLE, aligned_runs, lowest
+from hotswap.rewriter.analysis.vgpr_liveness import EVERY_VGPR
+
+BANK = 256
+EVEN = EVERY_VGPR // 3
+
+
+class Grant(NamedTuple):
+    registers: Sgpr | Vgpr
+    is_busy: bool  # the replacement must first wait for what is in flight
+    parked_in: "Grant | None" = None
+
+
+def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int) -> Grant | str:
+    scalars, family = program.scalars, program.family_of(index)
+    allowed = USABLE & SGPRS & ~taken
+    if unnamed := aligned_runs(allowed & ~scalars.named(family), count):
+        return Grant(Sgpr(lowest(unnamed), count), False)
+    if free := aligned_runs(allowed & scalars.free_before(family, index), count):
+        return Grant(Sgpr(lowest(free), count), False)
+    if dead := aligned_runs(allowed & ~scalars.live(family).before(index), count):
+        return Grant(Sgpr(lowest(dead), count), True)
+    shortage = f"it needs {count} scratch SGPR(s), and no such run of s0 to s105 is dead"
+    if not (live := aligned_runs(allowed, count)):
+        return shortage
+    # v_writelane_b32 ignores EXEC, so the VGPR must hold nothing in any lane.
+    lanes = vgprs(program, index, 1, taken_vgprs, False, True)
+    return (
+        f"{shortage}; to park one, {lanes}"
+        if isinstance(lanes, str)
+        else Grant(Sgpr(lowest(live), count), True, lanes)
+    )
+
+
+def vgprs(
+    program: Program, index: int, count: int, taken: int, low_bank: bool, in_every_lane: bool
+) -> Grant | str:
+    vectors = program.vectors(program.family_of(index))
+    budget = vectors.budget(index)
+
+    def first_run(registers: int, limit: int) -> Vgpr | None:
+        registers &= ~taken & (1 << (min(limit, BANK) if low_bank else limit)) - 1
+        starts = registers if count == 1 else registers & EVEN
+        for offset in range(1, count):
+            starts &= registers >> offset
+        return Vgpr(lowest(starts), count) if starts else None
+
+    if unnamed := first_run(~vectors.named, budget.allocated):
+        return Grant(unnamed, False)
+    # The lowest run lies within the allocation if any does, and otherwise enlarges it least.
+    dead = vectors.dead_before(index, in_every_lane=in_every_lane)
+    if found := first_run(dead, budget.most):
+        return Grant(found, bool(found.mask & vectors.named))
+    if not budget.most:
+        return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
+    usable = min(budget.allocated, BANK) if low_bank else budget.allocated
+    spare = (dead & ~taken & (1 << usable) - 1).bit_count()
+    return (
+        f"it needs {count} scratch VGPR(s) in a row{' below v256' * low_bank}; {spare} of the "
+        f"{usable} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
+    )
+
+
+def guarded(
+    instructions: Sequence[Instruction], grants: Sequence[Grant], must_drain: bool
+) -> list[Instruction]:
+    """The replacement with the waits, saves and restores that its scratch needs.
+
+    `must_drain` asks for the wait for vector loads whatever the scratch is.
+    """
+    busy = {type(grant.registers) for grant in every(grants) if grant.is_busy} | (
+        {Vgpr} if must_drain else set()
+    )
+    waits = [op.s_wait_kmcnt(0)] * (Sgpr in busy) + [op.s_wait_loadcnt_dscnt(0)] * (Vgpr in busy)
+    parked = [
+        (grant.registers.part(lane), grant.parked_in.registers, lane)
+        for grant in grants
+        if grant.parked_in
+        for lane in range(grant.registers.count)
+    ]
+    return [
+        *waits,
+        *[op.s_wait_xcnt(0)] * bool(waits),
+        *(op.v_writelane_b32(holder, register, lane) for register, holder, lane in parked),
+        *instructions,
+        *(op.v_readlane_b32(register, holder, lane) for register, holder, lane in parked),
+    ]
+
+
+def every(grants: Sequence[Grant]) -> list[Grant]:
+    return [*grants, *(grant.parked_in for grant in grants if grant.parked_in)]
+
+
+def held(grants: Sequence[Grant], kind: type[Sgpr | Vgpr]) -> int:
+    return sum(grant.registers.mask for grant in every(grants) if isinstance(grant.registers, kind))

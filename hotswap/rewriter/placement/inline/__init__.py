@@ -1,0 +1,1 @@
+"""Lays a function out again, with its edits in line."""

@@ -1,0 +1,160 @@
+"""Gives the draft its addresses, function by function, and writes the result into the object.
+
+Appended code is: what inline placement could not fit elsewhere, then the pool of trampolines, then a guard.
+Addresses count words here.
+"""
+
+import numpy as np
+
+from hotswap.elf import Editor, Room
+from hotswap.errors import Refused, RefusedSite
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.text import GUARD, S_CODE_END, S_NOP
+from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, ranges
+from hotswap.rewriter.editing.edits import Edits
+from hotswap.rewriter.placement import jumps
+from hotswap.rewriter.placement.inline.layout import LEAST_GUARD, Inline
+from hotswap.rewriter.placement.inline.obstacles import Extents, Obstacles
+from hotswap.rewriter.placement.trampolines.pool import Pool, Trampoline
+
+
+def place(program: Program, edits: Edits, editor: Editor, choice: str) -> "Placement":
+    try:
+        placement = Placement(program, edits, editor.rooms(), choice)
+    except Refused:
+        if choice != "auto":
+            raise
+        # With no moved functions before it, the pool may be within reach of sites that have no free pair.
+        placement = Placement(program, edits, editor.rooms(), "trampoline")
+    placement.write(editor)
+    return placement
+
+
+class Placement:
+    def __init__(self, program: Program, edits: Edits, rooms: list[Room], choice: str) -> None:
+        self._program, self._edits, self._choice = program, edits, choice
+        self._words = program.text.words.copy()
+        self.inline: Inline | None = None
+        self.is_inline = np.zeros(len(program.functions), np.bool_)
+        self.reasons: dict[int, str] = {}  # why each of some functions is not inline
+        self._pool: Pool | None = None
+        self._room: Room | None = None
+        self._start = self._end = 0  # of the appended code
+
+        draft = edits.draft
+        self._grown = distinct(draft.sites[draft.growth > 0], self._edit_in_place())
+        if not len(self._grown):
+            return
+        self._owners = program.functions.of(self._grown)
+        if choice != "trampoline":
+            self._extents = Extents(program)
+            self._obstacles = Obstacles(program, self._extents)
+            self.reasons = self._obstacles.reasons
+        *tight, unlimited = rooms
+        # An opaque function of unknown size would seem to take in any code added to its section.
+        last = len(program.functions) - 1
+        if last in program.flow.opaque and not program.functions.sizes[last]:
+            tight = []
+        for room in [*(room for room in tight if room.capacity >= self._least_bytes()), unlimited]:
+            self._room, self._start = room, room.address // 4
+            self._plan()
+            if 4 * (self._end - self._start) <= room.capacity:
+                break
+
+    @property
+    def trampolines(self) -> list[Trampoline]:
+        return sorted(self._pool.trampolines) if self._pool else []
+
+    def borrowed_sgprs(self) -> list[tuple[int, int]]:
+        """Instructions at which jumps use SGPRs, and which."""
+        by_trampolines = [(each.first, each.scratch) for each in self.trampolines if each.scratch]
+        return by_trampolines + (self.inline.borrowed if self.inline else [])
+
+    def write(self, editor: Editor) -> None:
+        text = self._program.text
+        if self._room:
+            appended = np.full(self._end - self._start, S_CODE_END, np.uint32)
+            if self._pool:
+                first = self._pool.start - self._start
+                appended[first : first + len(self._pool)] = self._pool.build(self._words)
+                self._label_bodies(editor, self._pool.trampolines)
+            if self.inline:
+                self.inline.write(self._words, appended, self._start)
+                editor.move_code(self.inline.code_map())
+            editor.append_code(self._room, appended)
+        if self._edits.sites:
+            for address, start, length in np.stack(
+                [text.section_addresses, text.section_starts, text.section_lengths], 1
+            ).tolist():
+                editor.write(address, self._words[start : start + length])
+
+    def _edit_in_place(self) -> Indices:
+        """Make the edits that need no more room. Returns the jumps that `s_branch` cannot replace."""
+        flow, draft, words = self._program.flow, self._edits.draft, self._words
+        same = draft.sites[draft.growth == 0]
+        starts, lengths = flow.code.starts[same], flow.code.lengths[same].astype(np.int64)
+        words[ranges(starts, lengths)] = draft.words[ranges(draft.position(starts), lengths)]
+        sites = self._edits.jumps
+        targets, far = flow.address(flow.targets[np.searchsorted(flow.sources, sites)]) // 4, []
+        for index, source, target in np.stack([sites, flow.address(sites) // 4, targets], 1).tolist():
+            if jumps.reaches(source, target):
+                start, length = int(flow.code.starts[index]), int(flow.code.lengths[index])
+                words[start : start + length] = jumps.branch(source, target) + [S_NOP] * (length - 1)
+            else:
+                far.append(index)
+        return indices(far)
+
+    def _least_bytes(self) -> int:
+        """Of appended code. It only saves planning for a room that is plainly too small."""
+        growth = int(self._edits.draft.growth.sum())
+        if self._choice == "trampoline":
+            return 4 * growth
+        owners = distinct(self._owners)
+        return 4 * (growth - int((self._extents.limits - self._extents.ends)[owners].sum()))
+
+    def _plan(self) -> None:
+        program, draft = self._program, self._edits.draft
+        # The last words of the code, whatever they are, must not seem to run on into what is appended.
+        end = self._start + int(program.flow.falls[len(program.code) - len(GUARD) - 1])
+        self._plan_inline(end)
+        needs_guard = bool(self.inline and self.inline.needs_guard)
+        end, guard = self.inline.end if self.inline else end, LEAST_GUARD
+        left = self._grown[~self.is_inline[self._owners]]
+        self._pool = Pool(program, draft, left, end, self.is_inline) if len(left) else None
+        if self._pool:
+            end += len(self._pool)
+            guard = max(guard, int(program.object.kernels.prefetch_bytes.max(initial=0)) // 4)
+        self._end = end + guard if needs_guard or self._pool else self._start
+
+    def _plan_inline(self, start: int) -> None:
+        """A layout may show that some of its functions cannot be inline after all, and is then done again."""
+        program = self._program
+        while self._choice != "trampoline":
+            is_inline = flagged(self._owners, len(program.functions))
+            is_inline[indices(list(self.reasons))] = False
+            if self._choice == "inline" and len(stuck := self._grown[~is_inline[self._owners]]):
+                raise Refused(map(self._refusal, stuck.tolist()))
+            if (is_inline != self.is_inline).any():
+                self.is_inline, self.inline = is_inline, None
+                if is_inline.any():
+                    self.inline = Inline(
+                        program, self._edits.draft, self._extents, self._obstacles, is_inline
+                    )
+            if self.inline:
+                self.inline.settle(start)
+            if not is_inline[indices(list(self.reasons))].any():
+                return
+
+    def _refusal(self, index: int) -> RefusedSite:
+        reason = self.reasons[int(self._program.functions.of(indices([index]))[0])]
+        return self._program.flow.refusal(
+            index, f"its function cannot be laid out in line: {reason}", "placement"
+        )
+
+    def _label_bodies(self, editor: Editor, trampolines: list[Trampoline]) -> None:
+        origins = self._program.flow.address(indices([trampoline.first for trampoline in trampolines]))
+        editor.add_labels(
+            [f"hotswap.{origin:x}" for origin in origins.tolist()],
+            4 * indices([trampoline.body for trampoline in trampolines]),
+            4 * indices([trampoline.length for trampoline in trampolines]),
+        )

@@ -1,0 +1,144 @@
+"""Chooses the stretches of code that trampolines move out.
+
+A *window* is a run of instructions that control enters only at the top, none of which depends on its own
+address. Its words are overwritten by a jump, and its *body*, the same run in the draft, runs elsewhere.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
+from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.arrays import Flags, Indices, find, indices
+from hotswap.rewriter.editing.draft import Draft
+from hotswap.rewriter.patching.memo import IS_CLAUSE, clause_members
+
+SHARED_GAP = 12  # copying this many untouched instructions is cheaper than two more jumps
+WIDEST_SEARCH = 48  # instructions, each way, for a place where a pair is free
+
+
+@dataclass(slots=True)
+class Window:
+    first: int
+    end: int
+    family: int = -1
+    # The first registers of the SGPR pairs that are free on the way in and on the way out.
+    entry_pairs: int = 0
+    exit_pairs: int = 0
+
+
+class Windows:
+    def __init__(self, program: Program, draft: Draft, sites: Indices, is_inline: Flags) -> None:
+        self._program, self._draft = program, draft
+        flow = program.flow
+        movable = flow.reachable & (flow.kinds == Transfer.NONE) & (program.code.opcodes != 0)
+        movable &= np.repeat(~is_inline, program.functions.ends - program.functions.firsts)
+        # A jump in the middle of an address computation would hide its result from later analysis.
+        for found in flow.sequences:
+            movable[found.start : found.transfer or max(found.steps, default=0) + 1] = False
+        for found in flow.gateways:
+            movable[indices(found.steps)] = False
+        clauses = flow.select(IS_CLAUSE)
+        kept = clauses[find(draft.sites, clauses) < 0]
+        movable[kept] = movable[clause_members(program, kept)[0]] = False
+        movable[sites] = True
+        # Whether an instruction may share a window with the one before it.
+        self._joins = np.append(False, movable[1:] & movable[:-1]) & ~flow.is_label
+        self._unnamed_pairs: dict[int, int] = {}
+        self._used = bytearray(len(program.code))
+        self._starts = program.code.starts.data
+
+        breaks = np.searchsorted(np.flatnonzero(~self._joins), sites, "right")
+        opens = np.append(True, (np.diff(breaks) > 0) | (np.diff(sites) > SHARED_GAP + 1))
+        firsts, ends = sites[opens].tolist(), (sites[np.append(opens[1:], True)] + 1).tolist()
+        self.all = [self._claim(Window(first, end)) for first, end in zip(firsts, ends, strict=True)]
+
+    def size(self, window: Window) -> int:
+        return self._starts[window.end] - self._starts[window.first]
+
+    def measure(self, windows: list[Window]) -> tuple[Indices, Indices, Indices, Indices]:
+        """Positions and sizes in the original, then in the draft. A jump that ends a window is not copied."""
+        code, ends = self._program.code, indices([window.end for window in windows])
+        low, high = code.starts[indices([window.first for window in windows])], code.starts[ends]
+        body = self._draft.position(low)
+        jumps = code.lengths[ends - 1] * (find(self._program.flow.sources, ends - 1) >= 0)
+        return low, high - low, body, self._draft.position(high) - body - jumps
+
+    def resumes(self, windows: list[Window]) -> Indices:
+        """The position at which each goes on: after it, or where the jump that ends it leads."""
+        flow, ends = self._program.flow, indices([window.end for window in windows])
+        rows = find(flow.sources, ends - 1)
+        ends[rows >= 0] = flow.targets[rows[rows >= 0]]
+        return indices(flow.code.starts[ends])
+
+    def find_families(self, windows: list[Window]) -> None:
+        families = self._program.graph.family_of(indices([window.first for window in windows]))
+        self._program.scalars.name_all(families)
+        for window, family in zip(windows, families.tolist(), strict=True):
+            window.family = family
+
+    def widen(self, window: Window, words: int, *, or_less: bool) -> bool:
+        """Take in neighbours until a pair is free at both ends and the window holds so many words."""
+        entries, exits, starts = self._entries(window), self._exits(window), self._starts
+        entry, exit_ = next(entries, None), next(exits, None)
+        if entry is None or exit_ is None:
+            return False
+        wider_entry, wider_exit = entry, exit_
+        while starts[wider_exit[0]] - starts[wider_entry[0]] < words:
+            if further := next(exits, None):
+                wider_exit = further
+            elif further := next(entries, None):
+                wider_entry = further
+            elif or_less:
+                break
+            else:
+                return False
+        else:
+            entry, exit_ = wider_entry, wider_exit
+        (window.first, window.entry_pairs), (window.end, window.exit_pairs) = entry, exit_
+        self._claim(window)
+        return True
+
+    def open_new(self, positions: range, words: int) -> Window | None:
+        """Move out some plain instructions, only to gain their space."""
+        low, high = np.searchsorted(self._program.code.starts, (positions.start, positions.stop)).tolist()
+        starts, spare = self._program.code.starts, ~np.frombuffer(self._used, np.bool_)[low:high]
+        continues = self._joins[low + 1 : high] & spare[1:] & spare[:-1]
+        firsts, lasts = np.flatnonzero(np.diff(continues, prepend=False, append=False)).reshape(-1, 2).T + low
+        is_roomy = starts[lasts + 1] - starts[firsts] >= words
+        for first, last in zip(firsts[is_roomy].tolist(), lasts[is_roomy].tolist(), strict=True):
+            for index in range(first, last + 1, WIDEST_SEARCH):
+                window = Window(index, index + 1)
+                self.find_families([window])
+                if self.widen(window, words, or_less=False):
+                    self.all.append(window)
+                    return window
+        return None
+
+    def _claim(self, window: Window) -> Window:
+        self._used[window.first : window.end] = b"\1" * (window.end - window.first)
+        return window
+
+    def _always_free(self, family: int) -> int:
+        if family not in self._unnamed_pairs:
+            self._unnamed_pairs[family] = aligned_runs(USABLE & ~self._program.scalars.named(family), 2)
+        return self._unnamed_pairs[family]
+
+    def _entries(self, window: Window) -> Iterator[tuple[int, int]]:
+        always, scalars = self._always_free(window.family), self._program.scalars
+        for first in range(window.first, window.first - WIDEST_SEARCH, -1):
+            if pairs := always or aligned_runs(scalars.free_before(window.family, first), 2):
+                yield first, pairs
+            if not self._joins[first] or self._used[first - 1]:
+                return
+
+    def _exits(self, window: Window) -> Iterator[tuple[int, int]]:
+        always, scalars = self._always_free(window.family), self._program.scalars
+        for end in range(window.end, window.end + WIDEST_SEARCH):
+            if pairs := always or aligned_runs(scalars.free_after(window.family, end - 1), 2):
+                yield end, pairs
+            if not self._joins[end] or self._used[end]:
+                return

@@ -1,0 +1,1 @@
+"""Whether the new object, taken alone, is fit for A0."""

@@ -1,0 +1,1 @@
+"""The verifier's own analyses of one object. None is shared with the rewriter."""

@@ -1,0 +1,276 @@
+"""Where control can go in one image, found by walking it.
+
+A *node* is the first instruction of a block or, numbered after all instructions, a hub that joins many calls
+or returns to many targets.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+
+from hotswap.elf import CodeObject
+from hotswap.isa import Sgpr
+from hotswap.verifier.reading.addresses import Addresses, Use
+from hotswap.verifier.reading.image import Image, Kind, decoded
+
+RETURN_ADDRESS = Sgpr(30, 2)
+MOST_READINGS = 64
+
+
+class Control:
+    def __init__(self, image: Image, roots: Iterable[int], *, seek_orphans: bool) -> None:
+        """`roots` are addresses at which the code may be entered, besides its own symbols and pointers."""
+        self.image, self.addresses = image, Addresses(image)
+        self.visited = bytearray(len(image))
+        self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
+        self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
+        self.resolved: dict[int, int] = {}  # the addresses that transfers through a pair go to
+        self.callees: dict[int, int | None] = {}
+        self.returns: list[int] = []  # and computed jumps
+        self.computed_jumps: set[int] = set()
+        self.glue: set[int] = set()  # instructions that only jump
+        self.taken: set[int] = set()
+        self.opaque: set[int] = set()  # instructions that a computed jump may land on
+        self._bare: set[int] = set()  # copies of the program counter, which only an unknown transfer can use
+        self._mixed: list[tuple[int, int]] = []
+
+        code_object = image.object
+        named = code_object.functions.addresses.tolist() or [s.address for s in code_object.code_sections]
+        self.functions = set(self._indices(named))
+        self.kernels = set(self._indices(code_object.kernels.entries.tolist()))
+        self.exported = set(
+            self._indices(code_object.functions.addresses[code_object.functions.exported].tolist())
+        )
+        self.exported -= self.kernels
+        self.taken.update(self._indices([*code_object.code_pointers.tolist(), *roots]))
+        self._visit([*self.functions, *self.taken])
+        while self._widen() or (seek_orphans and self._adopt_orphans()):
+            pass
+        self._link()
+
+    @classmethod
+    def of(cls, code_object: CodeObject, roots: Sequence[int] = (), *, seek_orphans: bool) -> "Control":
+        """Decode again from each address that a branch shows to be the start of an instruction."""
+        boundaries = set(roots)
+        for _ in range(MOST_READINGS):
+            control = cls(Image(code_object, boundaries), roots, seek_orphans=seek_orphans)
+            if control.misaligned <= boundaries:
+                break
+            boundaries |= control.misaligned
+        return control
+
+    def block_start(self, index: int) -> int:
+        return self.leaders.rfind(1, 0, index + 1)
+
+    def block_end(self, index: int) -> int:
+        return self.leaders.find(1, index + 1)
+
+    def successors(self, node: int) -> Sequence[int]:
+        if node >= len(self.image):
+            return self.edges[node]
+        end = self.block_end(node)
+        return self.edges.get(end - 1, (end,))
+
+    def predecessors(self, index: int) -> Sequence[int]:
+        """The instructions, or hubs, that can come directly before."""
+        falls_in = 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges
+        return [*self._into.get(index, ()), *[index - 1] * falls_in]
+
+    def land(self, index: int, steps: set[int]) -> tuple[int, int, int | None]:
+        """Where the jumps from an instruction end, what they write, and the last of their instructions.
+
+        The place is -1 for an endless loop, and an address, negated, for somewhere outside the code.
+        """
+        written, last, passed = 0, None, set()
+        while index in steps or (index in self.glue and self.addresses.jump(index)):
+            if index in passed:
+                return -1, written, last
+            passed.add(index)
+            if index in steps:
+                index += 1
+                continue
+            jump = self.addresses.jump(index)
+            assert jump is not None
+            written, last = written | jump.written, jump.instructions[-1]
+            if (target := self.image.index_at(jump.address)) is None:
+                return -2 - jump.address % (1 << 64), written, last
+            index = target
+        return index, written, last
+
+    def _indices(self, addresses: Iterable[int]) -> list[int]:
+        found = []
+        for address in addresses:
+            if (index := self.image.index_at(address)) is not None:
+                found.append(index)
+            elif self.image.is_code(address):
+                self.misaligned.add(address)
+        return found
+
+    def _visit(self, stack: list[int]) -> None:
+        visited, is_special = self.visited, self.image.is_special
+        while stack:
+            index = stack.pop()
+            last = is_special.find(1, index)
+            known = visited.find(1, index, last + 1)
+            end = last + 1 if known < 0 else known
+            visited[index:end] = b"\1" * (end - index)
+            if known < 0:
+                self.edges[last] = self._exits(last, stack)
+                stack += self.edges[last]
+
+    def _exits(self, index: int, others: list[int]) -> list[int]:
+        """Also puts what becomes reachable in other ways on `others`."""
+        image, kind = self.image, self.image.kinds[index]
+        if kind == Kind.BRANCH:
+            return [index + 1, *self._indices([image.short_target(index)])]
+        if kind in (Kind.END, Kind.PADDING) or (kind == Kind.TRAP and index + 1 in self.functions):
+            return []
+        jump = self.addresses.jump(index)
+        if jump and not jump.link:
+            self.glue.update(jump.instructions)
+        if kind == Kind.GET_PC:
+            self._note_address(index, others)
+        if kind in (Kind.GET_PC, Kind.PREFETCH, Kind.TRAP):
+            return [index + 1]
+        address = jump.address if jump else self.resolved.get(index)
+        targets = [] if address is None else self._indices([address])
+        if kind == Kind.SWAP_PC or (jump and jump.link):
+            self.callees[index] = targets[0] if targets else None
+            others.append(index + 1)
+        elif not targets:
+            self.returns.append(index)
+        return targets
+
+    def _note_address(self, index: int, others: list[int]) -> None:
+        image, found = self.image, self.addresses.computed(index)
+        if found.use == Use.TRANSFER:
+            self.resolved[found.user] = found.address
+        elif found.use != Use.READ and not image.is_data(found.address):
+            target = image.index_at(found.address)
+            if target is not None and not found.steps:
+                self._bare.add(target)
+            elif target is not None:
+                self.taken.add(target)
+                others.append(target)
+            elif not self.visited[image.containing(found.address)]:
+                self.misaligned.add(found.address)
+            if found.use == Use.MIXED and not (found.steps and "_mov_" in image.name(found.user)):
+                self._mixed.append((index, image.containing(found.address)))
+
+    def _widen(self) -> bool:
+        """Take every instruction of a function with a computed jump as a possible target."""
+        image = self.image
+        links = {image.instruction(call).operands[0] for call in self.callees}
+        self.computed_jumps = {jump for jump in self.returns if not self._is_return(jump, links)}
+        if self._unknown_transfers():
+            self.taken |= self._bare
+        doubtful = [jump for jump in self.computed_jumps if image.kinds[jump] != Kind.JUMP]
+        unknown = {image.function_row(index) for index in self._unknown_transfers()}
+        doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]
+        fresh = {
+            index
+            for span in {image.function_span(index) for index in doubtful if index not in self.opaque}
+            for index in span
+            if image.kinds[index] != Kind.PADDING and not image.is_data(image.addresses[index])
+        } - self.opaque
+        self.opaque |= fresh
+        self._visit(list(fresh))
+        return bool(fresh)
+
+    def _unknown_transfers(self) -> list[int]:
+        return [*self.returns, *(call for call, callee in self.callees.items() if callee is None)]
+
+    def _is_return(self, index: int, links: Container[object]) -> bool:
+        image, pair = self.image, self.image.instruction(index).operands[0]
+        if image.kinds[index] != Kind.SET_PC or not isinstance(pair, Sgpr):
+            return False
+        for earlier in range(index - 1, max(index - 5, -1), -1):
+            if image.is_special[earlier]:
+                break
+            if decoded(image.words(earlier))[1].scalar_writes & pair.mask:
+                if image.name(earlier).startswith(("s_add", "s_sub")):
+                    return False
+                break
+        return pair in links or (
+            pair == RETURN_ADDRESS and image.function_span(index).start not in self.kernels
+        )
+
+    def _adopt_orphans(self) -> bool:
+        """Unreached words that read as code may be where an exported label or an unknown transfer leads."""
+        image, found = self.image, []
+        labels = {image.index_at(address) for address in image.object.exported_labels.tolist()}
+        anywhere = bool(self._unknown_transfers())
+        first = self.visited.find(0) if labels or anywhere else -1
+        while first >= 0:
+            last = first
+            while not self._ends_stretch(last):
+                last += 1
+            stretch, kind = range(first, last + 1), image.kinds[last]
+            stops = kind in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END)
+            if kind != Kind.PADDING and (
+                stops or (self.visited[last + 1] and last + 1 not in self.functions)
+            ):
+                names = {image.name(index) for index in stretch}
+                is_code = "UNKNOWN" not in names and names != {"s_nop"} and last not in self.glue
+                if is_code and not any(image.is_data(image.addresses[index]) for index in stretch):
+                    found += [index for index in stretch if index in labels] or [first] * anywhere
+            first = self.visited.find(0, last + 1)
+        self.taken.update(found)
+        self._visit(list(found))
+        return bool(found)
+
+    def _ends_stretch(self, index: int) -> bool:
+        kinds = self.image.kinds
+        is_stop = kinds[index] in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END, Kind.PADDING)
+        return is_stop or bool(self.visited[index + 1]) or kinds[index + 1] == Kind.PADDING
+
+    def _link(self) -> None:
+        """Mark out the blocks, and join returns to the calls that can lead to them."""
+        image = self.image
+        targets = {target for exits in self.edges.values() for target in exits}
+        self.labels = {t for last, exits in self.edges.items() for t in exits if t != last + 1}
+        self.labels |= self.functions | self.taken | self.opaque
+        self.leaders = bytearray(b"\1" + image.is_special[:-1] + b"\1")
+        for label in self.labels:
+            self.leaders[label] = 1
+        self.public = (self.exported | self.taken | (self.functions - targets)) - self.kernels
+        self.starts = self.kernels | (self.public & self.functions)  # where the bank mode is 0
+
+        callers = defaultdict(list)
+        for call, callee in self.callees.items():
+            callers[callee].append(call)
+        indirect = callers.pop(None, [])
+        self.public_returns = self._returns_from(self.public)
+        hubs = [
+            (self._returns_from([callee]), [call + 1 for call in calls]) for callee, calls in callers.items()
+        ]
+        hubs += [(indirect, list(self.public)), (self.public_returns, [call + 1 for call in indirect])]
+        unknown, inner = defaultdict(list), defaultdict(list)
+        for index in self._unknown_transfers():
+            unknown[image.function_row(index)].append(index)
+        for index in (self.taken - self.functions) | self.opaque:
+            inner[image.function_row(index)].append(index)
+        hubs += [(unknown[row], labels) for row, labels in inner.items()]
+        for call in indirect:
+            self.edges[call].append(call + 1)  # the callee may be in another object
+        for hub, (sources, goals) in enumerate(hubs, len(image)):
+            self.edges[hub] = goals
+            for source in sources:
+                self.edges[source].append(hub)
+        self._into: dict[int, list[int]] = defaultdict(list)
+        for source, exits in self.edges.items():
+            for target in exits:
+                self._into[target].append(source)
+
+    def _returns_from(self, entries: Iterable[int | None]) -> list[int]:
+        if not self.returns:
+            return []
+        seen = {entry for entry in entries if entry is not None}
+        stack, found = list(seen), []
+        while stack:
+            last = self.image.is_special.find(1, stack.pop())
+            following = [last + 1] if last in self.callees else self.edges[last]
+            if not following and self.image.kinds[last] not in (Kind.END, Kind.PADDING, Kind.TRAP):
+                found.append(last)
+            stack += set(following) - seen
+            seen.update(following)
+        return found

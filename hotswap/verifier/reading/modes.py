@@ -1,0 +1,95 @@
+"""The VGPR bank modes, and the scheduling modes, under which each instruction can run."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from hotswap.isa import Effects, opcode_mask
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import decoded
+
+HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE = 1, 26
+Values = frozenset[int]
+ZERO: Values = frozenset({0})
+# Stands for a mode that could be anything: each role in each bank, both alike and unlike the other roles.
+ANY_BANKS: Values = frozenset({0x00, 0x55, 0xAA, 0xFF, 0x1B, 0x6C, 0xB1, 0xC6})
+
+
+def register_field(word: int) -> tuple[int, int]:
+    """The hardware register that an s_setreg names, and the mask of its field."""
+    return word & 0x3F, (1 << (word >> 11 & 0x1F) + 1) - 1 << (word >> 6 & 0x1F)
+
+
+class Setting:
+    """A piece of wave state that starts as 0 and that some instructions overwrite."""
+
+    def __init__(self, control: Control, writers: str, written: Callable[[int], Values | None]) -> None:
+        self._control, image = control, control.image
+        suspects = opcode_mask(writers)[image.code.opcodes] & np.frombuffer(control.visited, np.bool_)
+        found = ((index, written(index)) for index in np.flatnonzero(suspects).tolist())
+        self._written = {index: values for index, values in found if values is not None}
+        self._is_writer = bytearray(len(image))
+        for index in self._written:
+            self._is_writer[index] = 1
+        self._entering: dict[int, Values] = {}
+        self._is_constant = all(values == ZERO for values in self._written.values())
+        stack = [] if self._is_constant else [(start, ZERO) for start in control.starts]
+        while stack:
+            node, values = stack.pop()
+            known = self._entering.get(node, frozenset())
+            if not values <= known:
+                self._entering[node] = values = values | known
+                if node < len(image):
+                    values = self._written.get(
+                        self._is_writer.rfind(1, node, control.block_end(node)), values
+                    )
+                stack += [(successor, values) for successor in control.successors(node)]
+
+    def at(self, index: int) -> Values:
+        if self._is_constant:
+            return ZERO
+        start = self._control.block_start(index)
+        return self._written.get(self._is_writer.rfind(1, start, index)) or self._entering.get(start, ZERO)
+
+
+class Settings:
+    def __init__(self, control: Control) -> None:
+        self._image = control.image
+        allocations = self._image.object.kernels.allocated_vgprs
+        self._has_one_bank = bool(len(allocations)) and allocations.max() <= 256
+        self.banks = Setting(control, "s_set_vgpr_msb|s_setreg.*|UNKNOWN", self._banks_written)
+        self.expert = Setting(control, "s_setreg.*", self._expert_written)
+        self._effects: dict[int, Effects] = {}
+
+    def effects(self, index: int) -> Effects:
+        """What the instruction may read and write, and what it surely kills, over all its bank modes."""
+        if index not in self._effects:
+            words = self._image.words(index)
+            total, *others = (decoded(words, mode)[1] for mode in self.banks.at(index))
+            for other in others:
+                joined = (mine | theirs for mine, theirs in zip(total, other, strict=True))
+                total = Effects(*joined)._replace(vector_kills=total.vector_kills & other.vector_kills)
+            self._effects[index] = total
+        return self._effects[index]
+
+    def _banks_written(self, index: int) -> Values | None:
+        name, words = self._image.name(index), self._image.words(index)
+        if name == "s_set_vgpr_msb":
+            return frozenset({words[0] & 0xFF})
+        register, field = register_field(words[0])
+        if name == "UNKNOWN":
+            return ANY_BANKS
+        if register != HW_REG_WAVE_MODE:
+            return None
+        if name == "s_setreg_imm32_b32":
+            dst, sources = words[1] >> 12 & 3, words[1] >> 14 & 0x3F
+            return frozenset({dst << 6 | sources})
+        return None if self._has_one_bank and not field & 0xFF000 else ANY_BANKS
+
+    def _expert_written(self, index: int) -> Values | None:
+        words = self._image.words(index)
+        register, field = register_field(words[0])
+        if register != HW_REG_WAVE_SCHED_MODE or not field & 3:
+            return None
+        is_cleared = len(words) == 2 and field & 3 == 3 and not words[1] & 3
+        return ZERO if is_cleared else frozenset({1})

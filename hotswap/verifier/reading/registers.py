@@ -1,0 +1,221 @@
+"""Searches the original program for reasons why a register may not be overwritten.
+
+A set of registers is one integer: scalar selectors and SCC in the low 128 bits, physical VGPRs above them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotswap.isa import EXEC_LO, SCC_BIT, UNITS, Effects, Instruction, Unit, opcode_mask, scalar_effects
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.modes import Settings
+
+VECTORS = 128
+SCALARS = (1 << VECTORS) - 1
+ALL_VECTORS = (1 << 1024) - 1 << VECTORS
+ORDINARY = (1 << 108) - 1 | 1 << SCC_BIT | ALL_VECTORS  # the others steer the wave without being named
+# By the calling convention: what a callee may read, and what a caller may read afterwards.
+ARGUMENTS = (1 << 36) - 1 | (1 << 32) - 1 << VECTORS
+PRESERVED = (1 << 106) - (1 << 30) | sum(
+    0xFF << VECTORS + first for first in (0, 8, 16, 24, *range(40, 1024, 16))
+)
+
+
+def reads_of(effects: Effects) -> int:
+    return effects.scalar_reads | effects.vector_reads << VECTORS
+
+
+def writes_of(effects: Effects) -> int:
+    return effects.scalar_writes | effects.vector_writes << VECTORS
+
+
+def register_name(registers: int) -> str:
+    """Of the lowest in the set."""
+    bit = (registers & -registers).bit_length() - 1
+    special = {106: "vcc_lo", 107: "vcc_hi", SCC_BIT: "scc", 125: "m0", 126: "exec_lo", 127: "exec_hi"}
+    return (
+        f"v{bit - VECTORS}"
+        if bit >= VECTORS
+        else special.get(bit, f"s{bit}" if bit < 108 else f"ttmp{bit - 108}")
+    )
+
+
+class Activity(NamedTuple):
+    """A way in which an instruction goes on using registers after it has issued."""
+
+    description: str
+    opcodes: NDArray[np.bool_]
+    is_writing: bool
+    counters: tuple[str, ...]  # a wait for any of these to reach 0 ends it
+
+
+_IS_FLAT, _IS_SMEM = opcode_mask("flat_.*"), UNITS == Unit.SMEM
+ACTIVITIES = (
+    Activity(
+        "is the target of a load in flight", _IS_SMEM | opcode_mask("s_sendmsg_rtn.*"), True, ("kmcnt",)
+    ),
+    Activity("is the target of a load in flight", UNITS == Unit.VMEM, True, ("loadcnt",)),
+    Activity("is the target of a load in flight", (UNITS == Unit.DS) | _IS_FLAT, True, ("dscnt",)),
+    Activity("is a source of a load that may replay", _IS_SMEM, False, ("kmcnt", "xcnt")),
+    Activity(
+        "is a source of an access that may replay",
+        (UNITS == Unit.VMEM) & ~opcode_mask("tensor_.*"),
+        False,
+        ("xcnt",),
+    ),
+)
+
+
+def waited_for(instruction: Instruction) -> dict[str, int]:
+    """The level to which a wait brings each counter."""
+    name = instruction.name
+    if name == "s_wait_idle":
+        return defaultdict(int, dict.fromkeys(("kmcnt", "loadcnt", "storecnt", "dscnt", "xcnt"), 0))
+    if not name.startswith("s_wait_") or not name.endswith("cnt"):
+        return {}
+    level, (first, *second) = instruction.immediate("simm16"), name.split("_")[2:]
+    return {first: level >> 8 & 0x3F, second[0]: level & 0x3F} if second else {first: level}
+
+
+def ends(instruction: Instruction, activity: Activity) -> bool:
+    levels = waited_for(instruction)
+    return any(levels.get(counter) == 0 for counter in activity.counters)
+
+
+class Registers:
+    def __init__(self, control: Control, settings: Settings) -> None:
+        self._control, self._settings, self._image = control, settings, control.image
+        self._dead: dict[int, int] = {}
+        self._quiet: list[dict[int, int]] = [{} for _ in ACTIVITIES]
+        # What code that cannot be seen may read.
+        self._unseen = {call: ARGUMENTS for call, callee in control.callees.items() if callee is None}
+        self._unseen |= dict.fromkeys(control.public_returns, PRESERVED)
+        self._unseen |= {jump: self._reachable_by_jump(jump) for jump in control.computed_jumps}
+        relative = np.flatnonzero(opcode_mask("[sv]_(mov|swap)rel.*")[self._image.code.opcodes]).tolist()
+        self._unseen |= {index: self._reachable_by_index(index) for index in relative}
+
+    def reader(self, start: int, registers: int, *, in_every_lane: bool = False) -> int | None:
+        """An instruction that may read the value that one of the registers has just before `start`."""
+        # A write of a VGPR ends a value only in the active lanes, so only for as long as EXEC stays the same.
+        stack = [(start, registers, in_every_lane and self._may_have_inactive_lanes(start))]
+        seen: dict[tuple[int, bool], int] = {}
+        # A callee must keep the inactive lanes of every VGPR.
+        is_callee = in_every_lane and self._image.function_span(start).start not in self._control.kernels
+        returns = set(self._control.public_returns) if is_callee else set()
+        while stack:
+            node, wanted, lanes_differ = stack.pop()
+            wanted &= ~seen.get((node, lanes_differ), 0) & ~self._dead.get(node, 0)
+            if not wanted:
+                continue
+            seen[node, lanes_differ] = seen.get((node, lanes_differ), 0) | wanted
+            end = self._control.block_end(node) if node < len(self._image) else node
+            for index, effects in self._touching(node, end, wanted):
+                if (
+                    reads_of(effects) | self._unseen.get(index, 0) | ALL_VECTORS * (index in returns)
+                ) & wanted:
+                    return index
+                if index not in self._unseen or self._image.is_special[index]:
+                    wanted &= ~(
+                        effects.scalar_writes | (0 if lanes_differ else effects.vector_kills << VECTORS)
+                    )
+                lanes_differ |= bool(wanted & ALL_VECTORS and effects.scalar_writes & EXEC_LO.mask)
+                if not wanted:
+                    break
+            else:
+                stack += [(successor, wanted, lanes_differ) for successor in self._control.successors(node)]
+        for (node, _), wanted in seen.items():
+            self._dead[node] = self._dead.get(node, 0) | wanted & SCALARS
+        return None
+
+    def user(self, lasts: list[int], registers: int, kind: int) -> int | None:
+        """An instruction that may, just after one of `lasts`, still be using a register for an activity."""
+        activity, quiet, control = ACTIVITIES[kind], self._quiet[kind], self._control
+        stack, seen = list(lasts), set()
+        while stack:
+            last = stack.pop()
+            if last in seen or not registers & ~quiet.get(last, 0):
+                continue
+            seen.add(last)
+            first = control.block_start(last) if last < len(self._image) else last
+            wait = self._ending_waits[kind].rfind(1, first, last + 1)
+            for index, effects in self._touching(
+                max(first, wait), min(last + 1, len(self._image)), registers
+            ):
+                used = writes_of(effects) if activity.is_writing else reads_of(effects)
+                if used & registers and activity.opcodes[self._image.opcodes[index]]:
+                    return index
+            if wait < 0:
+                stack += control.predecessors(first)
+        for last in seen:
+            quiet[last] = quiet.get(last, 0) | registers
+        return None
+
+    def _touching(self, first: int, end: int, registers: int) -> Iterator[tuple[int, Effects]]:
+        """At least those instructions of one block that name any of the registers."""
+        if first >= end:
+            return
+        found: range | list[int] = range(first, end)
+        if not registers & ALL_VECTORS:
+            if not self._by_block[self._control.block_start(first)] & registers:
+                return
+            halves = np.array([registers & (1 << 64) - 1, registers >> 64], np.uint64)
+            found = (first + np.flatnonzero((self._named[first:end] & halves).any(axis=1))).tolist()
+        for index in found:
+            yield index, self._settings.effects(index)
+
+    def _reachable_by_index(self, index: int) -> int:
+        """A relative move may name any register that its kernel had, and a function's kernel may be any."""
+        image, kernels = self._image, self._image.object.kernels
+        if image.name(index).startswith("s_"):
+            return (1 << 106) - 1
+        own = self._allocations(index)
+        return (1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=1024))) - 1 << VECTORS
+
+    def _reachable_by_jump(self, index: int) -> int:
+        """Wherever a kernel jumps, it has only the VGPRs that it was allocated."""
+        own = self._allocations(index)
+        return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else 1024)) - 1
+
+    def _allocations(self, index: int) -> NDArray[np.int64]:
+        """Of the kernels whose own code holds the instruction."""
+        image, kernels = self._image, self._image.object.kernels
+        entry = image.addresses[image.function_span(index).start]
+        own: NDArray[np.int64] = kernels.allocated_vgprs[kernels.entries == entry]
+        return own
+
+    def _may_have_inactive_lanes(self, index: int) -> bool:
+        span = self._image.function_span(index)
+        writes = scalar_effects(self._image.code, np.arange(span.start, span.stop))[1]
+        return span.start not in self._control.kernels or bool((writes[:, 1] >> EXEC_LO.index - 64 & 1).any())
+
+    @cached_property
+    def _named(self) -> NDArray[np.uint64]:
+        named: NDArray[np.uint64] = np.bitwise_or(
+            *scalar_effects(self._image.code, np.arange(len(self._image)))
+        )
+        named[list(self._unseen)] = (1 << 64) - 1
+        return named
+
+    @cached_property
+    def _by_block(self) -> dict[int, int]:
+        firsts = np.flatnonzero(np.frombuffer(self._control.leaders, np.bool_)[:-1])
+        sets = [low | high << 64 for low, high in np.bitwise_or.reduceat(self._named, firsts).tolist()]
+        return dict(zip(firsts.tolist(), sets, strict=True))
+
+    @cached_property
+    def _ending_waits(self) -> list[bytes]:
+        code = self._image.code
+        waits = np.flatnonzero(opcode_mask("s_wait_.*")[code.opcodes])
+        _, examples, kinds = np.unique(code.words[code.starts[waits]], return_index=True, return_inverse=True)
+        instructions = [self._image.instruction(index) for index in waits[examples].tolist()]
+        flags = np.zeros((len(ACTIVITIES), len(code)), np.bool_)
+        for row, activity in zip(flags, ACTIVITIES, strict=True):
+            row[waits] = np.array([ends(instruction, activity) for instruction in instructions], np.bool_)[
+                kinds
+            ]
+        return [row.tobytes() for row in flags]

@@ -1,0 +1,1 @@
+"""Whether new instructions do what the one that they replace did."""

@@ -1,0 +1,137 @@
+"""Decides whether some new instructions can stand for an original one, at one particular site."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from hotswap.isa import opcode_mask
+from hotswap.verifier.fitness.legality import reads_whole_base
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import decoded
+from hotswap.verifier.reading.modes import Settings, Values
+from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, register_name
+from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, prefixes
+
+MEMO_LIMIT = 100_000
+# The states are chosen to exercise these. For anything else, say a wait or a comparison, they prove nothing.
+HAS_TELLING_STATES = opcode_mask(
+    "v_wmma.*|ds_.*_(2addr|addtid)_.*|tensor_load_to_lds|cluster_load_.*|s_barrier_signal_isfirst"
+    "|v_cvt_(pk_fp8_f32|sr_fp8_f32|f32_fp8)"
+)
+FLAT_SCRATCH_HAZARD = 0b11 << 102
+
+# Identical sequences are executed once. Whether a site can spare their scratch is asked at every site.
+_proofs: dict[tuple[Words, Values, bool], dict[int, dict[tuple[Words, ...], Proof]]] = {}
+
+
+class Mismatch(Exception):
+    def __init__(self, reason: str, *, is_unchecked: bool = False) -> None:
+        self.reason, self.is_unchecked = reason, is_unchecked
+
+
+class Lookahead(NamedTuple):
+    """The instructions from some point in the new code, fetched as they are needed."""
+
+    words: list[Words]
+    more: Iterator[Words]
+
+    def first(self, count: int) -> tuple[Words, ...]:
+        while len(self.words) < count and (words := next(self.more, None)):
+            self.words.append(words)
+        return tuple(self.words[:count])
+
+
+class Sites:
+    LONGEST = 1024  # instructions in a replacement
+
+    def __init__(self, control: Control) -> None:
+        self._image, self.settings = control.image, Settings(control)
+        self._registers = Registers(control, self.settings)
+        self.scratch: dict[int, int] = defaultdict(int)  # by site
+
+    def is_replaceable(self, index: int) -> bool:
+        image = self._image
+        return bool(HAS_TELLING_STATES[image.opcodes[index]]) or reads_whole_base(image.instruction(index))
+
+    def replacement_length(self, index: int, previous: Sequence[int], lookahead: Lookahead) -> int:
+        """How many of the new instructions stand for this one, which is reached from `previous`."""
+        image = self._image
+        key = image.words(index), self.settings.banks.at(index), 1 in self.settings.expert.at(index)
+        if len(_proofs) > MEMO_LIMIT:
+            _proofs.clear()
+        known = _proofs.setdefault(key, {})
+        for length in sorted(known):
+            proof = known[length].get(lookahead.first(length))
+            if proof and not self._objection(index, previous, proof):
+                return length
+
+        following, closest = lookahead.first(self.LONGEST), Difference("nothing stands for it", 1 << 31)
+        early = 0
+        for length, verdict in enumerate(prefixes(*key, following), 1):
+            if isinstance(verdict, Proof):
+                if self._may_go_on(index, following, length):
+                    early = early if self._objection(index, previous, verdict) else length
+                    continue
+                known.setdefault(length, {})[following[:length]] = verdict
+                if not (objection := self._objection(index, previous, verdict)):
+                    return length
+                verdict = Difference(objection, verdict.clobbered.bit_count() - ORDINARY.bit_length())
+            # What cannot be run matters only if it may be part of the replacement.
+            is_beyond = closest.size <= 1 or image.words(index + 1) in following[:length]
+            if verdict.size < closest.size or (verdict.is_unchecked and not is_beyond):
+                closest = verdict
+        if early:
+            return early
+        raise Mismatch(closest.description, is_unchecked=closest.is_unchecked)
+
+    def _may_go_on(self, index: int, following: Sequence[Words], length: int) -> bool:
+        """A conversion of a constant has one result, which its replacement may hit on by chance midway."""
+        image, site = self._image, decoded(self._image.words(index))[1]
+        if not image.name(index).startswith("v_cvt") or site.vector_reads or length == len(following):
+            return False
+        written = 0
+        for words in following[:length]:
+            written |= decoded(words)[1].vector_writes
+        is_own = following[length] != image.words(index + 1)
+        return is_own and bool(decoded(following[length])[1].vector_reads & written)
+
+    def spare(self, index: int, previous: Sequence[int], registers: int, borrowed: int) -> None:
+        """Check that the registers are dead just before an instruction, and that the borrowed are free."""
+        proof = Proof(registers, True, (borrowed,) * len(ACTIVITIES), borrowed)
+        if objection := self._objection(index, previous, proof, live_at=index):
+            raise Mismatch(objection)
+
+    def _objection(
+        self, index: int, previous: Sequence[int], proof: Proof, live_at: int | None = None
+    ) -> str:
+        image, registers = self._image, self._registers
+        if proof.clobbered & ~ORDINARY:
+            return f"the new code overwrites {register_name(proof.clobbered & ~ORDINARY)}"
+        if proof.scratch & FLAT_SCRATCH_HAZARD:
+            return (
+                "the new code borrows s102 or s103, which needs a wait before the flat scratch base is read"
+            )
+        start = index + 1 if live_at is None else live_at
+        if (
+            proof.clobbered
+            and registers.reader(start, proof.clobbered, in_every_lane=proof.in_every_lane) is not None
+        ):
+            for register in _each(proof.clobbered):
+                if (
+                    reader := registers.reader(start, register, in_every_lane=proof.in_every_lane)
+                ) is not None:
+                    where = f"{image.name(reader)} at {image.addresses[reader]:#x}"
+                    return f"the new code overwrites {register_name(register)}, which {where} may read"
+        for kind, written in enumerate(proof.unguarded):
+            if written and (user := registers.user(list(previous), written, kind)) is not None:
+                name = next(
+                    register_name(r) for r in _each(written) if registers.user([user], r, kind) == user
+                )
+                where = f"{image.name(user)} at {image.addresses[user]:#x}"
+                return f"the new code overwrites {name}, which {ACTIVITIES[kind].description} ({where})"
+        self.scratch[index] |= proof.scratch
+        return ""
+
+
+def _each(registers: int) -> Iterator[int]:
+    return (1 << bit for bit in range(registers.bit_length()) if registers >> bit & 1)
