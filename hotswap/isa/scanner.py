@@ -23,6 +23,14 @@ _CHUNK = 1 << 16  # words; a chunk's temporary arrays stay in the processor's ca
 _FEW_WALKERS = 24  # below this a NumPy step costs more than taking the steps one by one
 
 
+class HardwareField(NamedTuple):
+    """The bits of a hardware register that each of some s_getreg or s_setreg instructions names."""
+
+    register: NDArray[np.int64]
+    offset: NDArray[np.int64]
+    size: NDArray[np.int64]
+
+
 class Code:
     """Words, and for each instruction its first word's index, its opcode id and its length in words."""
 
@@ -43,6 +51,31 @@ class Code:
     def words_of(self, index: int | np.integer[Any]) -> tuple[int, ...]:
         start = self.starts.item(index)
         return tuple(self.words[start : start + self.lengths.item(index)].tolist())
+
+    # Fields of many instructions at once. The caller picks `rows` of a format that has the field.
+
+    def word(self, rows: Indices, number: int = 0) -> NDArray[np.int64]:
+        return self.words[self.starts[rows] + number].astype(np.int64)
+
+    def simm16(self, rows: Indices) -> NDArray[np.int64]:
+        """SOPP and SOPK, unsigned."""
+        return self.word(rows) & 0xFFFF
+
+    def branch_offset(self, rows: Indices) -> NDArray[np.int64]:
+        """The same field with its sign: words from the end of a branch or s_call_i64 to its target."""
+        return self.simm16(rows).astype(np.int16).astype(np.int64)
+
+    def sdst(self, rows: Indices) -> NDArray[np.int64]:
+        """SOP1, SOP2 and SOPK."""
+        return self.word(rows) >> 16 & 0x7F
+
+    def ssrc0(self, rows: Indices) -> NDArray[np.int64]:
+        """SOP1, SOP2 and SOPC."""
+        return self.word(rows) & 0xFF
+
+    def hwreg(self, rows: Indices) -> HardwareField:
+        immediate = self.simm16(rows)
+        return HardwareField(immediate & 0x3F, immediate >> 6 & 0x1F, (immediate >> 11) + 1)
 
 
 class _Tables(NamedTuple):
