@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT
 
-FLOOR = {"errors", "isa", "elf"}
+FLOOR = {"errors", "options", "isa", "elf"}
 # `plugin` is the rewriter's face towards rules.
 REWRITER = {"rewriter", "plugin", "patches"}
 
@@ -15,6 +15,7 @@ REWRITER = {"rewriter", "plugin", "patches"}
 ALLOWED = {
     "errors": set(),
     "atomic_file": set(),
+    "options": {"errors"},
     "isa": {"errors"},
     "elf": {"errors"},
     "containers": {"errors", "elf"},
