@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import encodings
 from support.encodings import HAVE_LLVM, IN_CI
 
 settings.register_profile(
@@ -12,6 +13,19 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--record-encodings",
+        action="store_true",
+        help="add the instructions that LLVM had to assemble to fixtures/encodings/instructions.txt",
+    )
+
+
+def pytest_sessionfinish(session):
+    if session.config.getoption("--record-encodings"):
+        encodings.add_to_record(encodings.RECORD, encodings.assembled)
 
 
 def pytest_configure(config):

@@ -1,7 +1,8 @@
 """LLVM's encoding of each instruction that a test uses, recorded so that tests run without LLVM.
 
-Each test module has a file of sorted `text = words` lines in `fixtures/encodings/`. Running a test on a
-machine with LLVM adds the lines that are missing; deleting the file first drops those no longer used.
+The record is one file of sorted `text = words` lines. A line that it lacks is assembled if LLVM is installed,
+and skips the test if not; in CI it is an error. Only `tools/test --record-encodings` writes the record: it
+adds what the run had to assemble. Deleting the file first drops the lines that are no longer used.
 """
 
 import fcntl
@@ -11,37 +12,32 @@ import re
 import shutil
 import struct
 import subprocess
-import sys
 from pathlib import Path
 
-TESTS = Path(__file__).resolve().parent.parent
-ROOT = TESTS.parent
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
 FIXTURES = ROOT / "fixtures"
-RECORDS = FIXTURES / "encodings"
+RECORD = FIXTURES / "encodings" / "instructions.txt"
 LLVM_MC = "llvm-mc-22"
 HAVE_LLVM = shutil.which(LLVM_MC) is not None
 IN_CI = os.environ.get("CI") == "true"
 
+# What this process asked LLVM for, because the record lacks it.
+assembled = {}
+
 
 def encode(lines):
     """Map each of `lines` to its words."""
-    path = _record_of_running_test()
-    known = _recorded(path)
-    missing = sorted(set(lines) - known.keys())
-    if missing and HAVE_LLVM and not IN_CI:
-        known.update(run_llvm(missing))
-        if path:
-            _record(path, known)
-    elif missing:
-        # A helper that several modules share may have recorded its lines under any one of them.
-        for other in record_files():
-            known.update(_recorded(other))
-        if missing := [line for line in missing if line not in known]:
-            raise LookupError(
-                f"no recorded encoding for {missing[:5]}: run this test once with {LLVM_MC} installed "
-                "and CI unset, then commit fixtures/encodings/"
-            )
-    return {line: known[line] for line in lines}
+    known = recorded()
+    if missing := sorted(line for line in set(lines) if line not in known and line not in assembled):
+        lack = f"no recorded encoding for {missing[:5]}"
+        if IN_CI:
+            raise LookupError(f"{lack}: run `tools/test --record-encodings` with CI unset, and commit")
+        if not HAVE_LLVM:
+            pytest.skip(f"{lack}, and {LLVM_MC} is not installed", allow_module_level=True)
+        assembled.update(run_llvm(missing))
+    return {line: known.get(line) or assembled[line] for line in lines}
 
 
 def run_llvm(lines):
@@ -55,8 +51,9 @@ def run_llvm(lines):
     return {line: struct.unpack(f"<{len(code) // 4}I", code) for line, code in zip(lines, codes, strict=True)}
 
 
-def record_files():
-    return sorted(RECORDS.glob("*test_*.txt"))
+@functools.cache
+def recorded():
+    return parse_record(RECORD.read_text()) if RECORD.exists() else {}
 
 
 def parse_record(text):
@@ -64,36 +61,8 @@ def parse_record(text):
     return {line: tuple(int(word, 16) for word in words.split()) for line, _, words in rows}
 
 
-def _record_of_running_test():
-    """The record file of the outermost test module on the stack; None outside the test suite."""
-    module = os.environ.get("PYTEST_CURRENT_TEST", "").partition("::")[0]
-    frame = sys._getframe()
-    while frame:
-        if os.path.basename(frame.f_code.co_filename).startswith("test_"):
-            module = frame.f_code.co_filename
-        frame = frame.f_back
-    return _record_of(module)
-
-
-@functools.cache
-def _record_of(module):
-    path = (ROOT / module).resolve()
-    if not path.is_relative_to(TESTS):
-        return None
-    return RECORDS / ".".join(path.relative_to(TESTS).with_suffix(".txt").parts)
-
-
-@functools.cache
-def _recorded(path):
-    if not (path and path.exists()):
-        return {}
-    with path.open() as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-        return parse_record(file.read())
-
-
-def _record(path, encodings):
-    # Tests of one module run in several processes at once, so merge under a lock.
+def add_to_record(path, encodings):
+    # Each process of a parallel run adds its own, so merge under a lock.
     with path.open("a+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         file.seek(0)

@@ -68,10 +68,35 @@ def test_pointer_is_a_relocated_slot_after_the_data():
     assert (relocation["r_offset"], relocation["r_addend"]) == (addresses["data"] + 8, addresses["helper"])
 
 
-def test_unrecorded_line_fails_without_llvm(monkeypatch):
+@pytest.fixture
+def unrecorded(monkeypatch):
+    monkeypatch.setattr(encodings, "assembled", {})
+    monkeypatch.setattr(encodings, "IN_CI", False)
+    return "s_mov_b32 s77, 0x7e57ab1e"
+
+
+def test_unrecorded_line_skips_without_llvm(unrecorded, monkeypatch):
     monkeypatch.setattr(encodings, "HAVE_LLVM", False)
-    with pytest.raises(LookupError, match="no recorded encoding"):
-        support.words("s_mov_b32 s77, 0x7e57ab1e")
+    with pytest.raises(pytest.skip.Exception, match="no recorded encoding"):
+        support.words(unrecorded)
+
+
+def test_unrecorded_line_is_an_error_in_ci(unrecorded, monkeypatch):
+    monkeypatch.setattr(encodings, "IN_CI", True)
+    with pytest.raises(LookupError, match="--record-encodings"):
+        support.words(unrecorded)
+
+
+@pytest.mark.llvm
+def test_unrecorded_line_is_assembled_and_not_written(unrecorded):
+    assert support.words(unrecorded) == [0xBECD00FF, 0x7E57AB1E]
+    assert unrecorded not in encodings.RECORD.read_text()
+
+
+def test_recording_merges_and_sorts(tmp_path):
+    encodings.add_to_record(tmp_path / "record", {"b": (1, 2)})
+    encodings.add_to_record(tmp_path / "record", {"a": (3,)})
+    assert (tmp_path / "record").read_text() == "a = 00000003\nb = 00000001 00000002\n"
 
 
 @pytest.mark.llvm
@@ -89,7 +114,4 @@ def test_llvm_reads_a_built_object(tmp_path):
 
 @pytest.mark.llvm
 def test_every_recorded_encoding_is_what_llvm_makes():
-    records = [encodings.parse_record(path.read_text()) for path in encodings.record_files()]
-    actual = encodings.run_llvm(sorted({line for record in records for line in record}))
-    assert actual
-    assert [line for record in records for line, words in record.items() if actual[line] != words] == []
+    assert encodings.run_llvm(list(encodings.recorded())) == encodings.recorded()

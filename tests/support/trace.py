@@ -145,7 +145,8 @@ def _listing(words, source):
     for line in source.splitlines():
         try:
             names[tuple(support.words(line))] = line.strip()
-        except (LookupError, ValueError, IndexError):  # it needs a label or a directive from another line
+        except (LookupError, ValueError, pytest.skip.Exception):
+            # It needs a label or a directive from another line. A skip here would hide the failure.
             continue
     listing = []
     while words:
