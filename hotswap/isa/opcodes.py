@@ -126,6 +126,10 @@ def opcode(name: str) -> Opcode:
     return opcodes_named(name)[0]
 
 
+# Patterns with no negated class, anchor, flag, look-around or back-reference.
+_STAYS_WITHIN_A_LINE = re.compile(r"([\w :.*+?|)\[\]]|\((?!\?)|\\[wd])*")
+
+
 @cache
 def _all_names() -> str:
     return "\n".join(["", *_ids_by_name(), ""])
@@ -136,8 +140,11 @@ def opcode_mask(pattern: str) -> NDArray[np.bool_]:
     """By id, whether the regular expression matches the whole of an opcode's name or base."""
     ids = _ids_by_name()
     mask = np.zeros(len(_ROWS), np.bool_)
-    # One search through all the names is many times quicker than one for each.
-    names = (found[1] for found in re.finditer(f"\n({pattern})(?=\n)", _all_names()))
+    if _STAYS_WITHIN_A_LINE.fullmatch(pattern):
+        # One search through all the names is many times quicker than one for each, and start-up has dozens.
+        names = [found[1] for found in re.finditer(f"\n({pattern})(?=\n)", _all_names())]
+    else:
+        names = list(filter(re.compile(pattern).fullmatch, ids))
     mask[[id for name in names for id in ids.get(name, ())]] = True
     mask.flags.writeable = False
     return mask

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -52,3 +53,28 @@ def test_the_codec_agrees_with_llvm_and_the_record_is_current(tmp_path):
         [sys.executable, ROOT / "tools/check_codec.py", "--record", tmp_path / "record"], check=True
     )
     assert (tmp_path / "record").read_bytes() == (ROOT / "fixtures/encodings/opcodes.txt").read_bytes()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "ds_[^2]*",
+        r"s_\D*",
+        r"s_sleep\s?.*",
+        "^s_nop$",
+        "(?i)S_NOP",
+        r"s_(add)_co_\1?i32",
+        r"[sv]_(nop|mov_b\d+)",
+    ],
+)
+def test_a_pattern_is_matched_against_each_name_alone(pattern):
+    def matches(name):
+        return any(re.fullmatch(pattern, each) for each in (name, re.sub("(_e32|_e64)?(_dpp)?$", "", name)))
+
+    expected = list(map(matches, isa.OPCODE_NAMES))
+    assert any(expected)
+    assert isa.opcode_mask(pattern).tolist() == expected
+
+
+def test_a_negated_class_finds_every_ds_opcode_without_a_2():
+    assert isa.opcode_mask("ds_[^2]*").sum() == 65
