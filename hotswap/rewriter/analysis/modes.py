@@ -10,16 +10,15 @@ from functools import cached_property
 import numpy as np
 
 from hotswap.isa import Code, opcode_mask
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, VGPR_BANK, VGPR_COUNT
 from hotswap.rewriter.analysis.dataflow import solve
 from hotswap.rewriter.analysis.flow import Flow
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged, indices
 
-HW_REG_WAVE_MODE = 1
-HW_REG_WAVE_SCHED_MODE = 26
 MODE_ZERO = 0xFF00
 ANY_MODE = 0xFFFF
-VGPR_COUNT = 1024
+BANK_BITS = range(12, 20)  # of MODE
 
 SETS_BANKS = opcode_mask("s_set_vgpr_msb")
 SETS_REGISTER = opcode_mask("s_setreg.*")
@@ -38,16 +37,15 @@ def candidates(possibilities: int) -> list[int]:
 
 def bank_writes(code: Code, suspects: Indices, most_vgprs: int) -> tuple[Indices, Indices]:
     """Those of the suspects that set the bank mode, and the possibilities that each leaves."""
-    opcodes, first = code.opcodes[suspects], code.words[code.starts[suspects]].astype(np.int64)
-    sets_mode = SETS_REGISTER[opcodes] & (first & 0x3F == HW_REG_WAVE_MODE)
-    # A register written to another field of MODE may upset the banks too, but not in code that works with
-    # one.
-    offset, size = first >> 6 & 0x1F, (first >> 11 & 0x1F) + 1
-    is_harmless = sets_mode & ~SETS_FROM_LITERAL[opcodes] & ((offset >= 20) | (offset + size <= 12))
-    sets_mode &= ~is_harmless | (most_vgprs > 256)
+    opcodes, (register, offset, size) = code.opcodes[suspects], code.hwreg(suspects)
+    sets_mode = SETS_REGISTER[opcodes] & (register == HW_REG_WAVE_MODE)
+    # A register written to another field of MODE may upset the banks too, but not in code that uses only one.
+    if most_vgprs <= VGPR_BANK:
+        names_banks = (offset < BANK_BITS.stop) & (offset + size > BANK_BITS.start)
+        sets_mode &= SETS_FROM_LITERAL[opcodes] | names_banks
     # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
-    field = code.words[code.starts[suspects] + 1].astype(np.int64) >> 12 & 0xFF
-    modes = np.where(SETS_BANKS[opcodes], first, field >> 2 | field << 6) & 0xFF
+    field = code.word(suspects, 1) >> BANK_BITS.start & 0xFF
+    modes = np.where(SETS_BANKS[opcodes], code.simm16(suspects), field >> 2 | field << 6) & 0xFF
     is_known = SETS_BANKS[opcodes] | SETS_FROM_LITERAL[opcodes]
     values = np.where(is_known, modes | (modes ^ 0xFF) << 8, ANY_MODE)
     # The hardware may lose an s_set_vgpr_msb that comes directly after a write of MODE.
@@ -87,7 +85,7 @@ class Modes:
     def may_be_expert(self, instructions: Indices) -> Flags:
         """Whether software may have to order VALU and memory instructions. A needless wait does no harm."""
         code, suspects = self._flow.code, self._suspects
-        names_it = code.words[code.starts[suspects]] & 0x3F == HW_REG_WAVE_SCHED_MODE
+        names_it = code.hwreg(suspects).register == HW_REG_WAVE_SCHED_MODE
         writers = suspects[names_it & SETS_REGISTER[code.opcodes[suspects]]]
         if not len(writers):
             return np.zeros(len(instructions), np.bool_)
@@ -109,7 +107,7 @@ class Modes:
         outside = functions.is_kernel | functions.is_exported | (find(flow.taken, functions.firsts) >= 0)
         uncalled = flow.entries[find(distinct(flow.targets, flow.taken), flow.entries) < 0]
         starts = distinct(functions.firsts[outside], uncalled)
-        seeds = flagged(graph.block_of(starts[flow.reachable[starts]]), len(graph)) * MODE_ZERO
+        seeds = np.where(flagged(graph.block_of(starts[flow.reachable[starts]]), len(graph)), MODE_ZERO, 0)
         for name in distinct(graph.family_of(writers[values != MODE_ZERO])).tolist():
             family = graph.family(name)
             keeps = np.where(gains[family.nodes] == 0, ANY_MODE, 0).tolist()

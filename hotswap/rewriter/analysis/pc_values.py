@@ -5,16 +5,18 @@ arithmetic that follows it. That covers LLVM's long branches, calls and referenc
 branches, AITER's instruction prefetch, and the far jumps and gateways that hotswap itself generates.
 """
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
 from hotswap.isa import SCC_BIT, Code, Constant, Effects, Instruction, Literal, Sgpr, Unit, decode, effects
 from hotswap.rewriter.analysis.transfers import TRANSFERS, Transfer
+from hotswap.rewriter.arrays import Flags
 
 # Compilers keep the arithmetic next to the s_get_pc_i64; its first use may be a little further on.
 LONGEST = 48
 WORD = 0xFFFFFFFF
+ADDRESS_SPACE = 1 << 63  # so that every address fits a signed array
 
 # Operands and carry in; the bit above the result is the carry out.
 ARITHMETIC: dict[str, Callable[[int, int, int], int]] = {
@@ -100,7 +102,7 @@ class _Registers(dict[int, int]):
         return destination, ARITHMETIC[instruction.name](first, last, self.get(SCC_BIT, 0))
 
 
-def follow(code: Code, start: int, counter: int, first: int, labels: Container[int]) -> PcValue | None:
+def follow(code: Code, start: int, counter: int, first: int, is_label: Flags | None) -> PcValue | None:
     """Follow the value `counter`, which instruction `start` leaves in a pair, from instruction `first` on."""
     pair = _decoded(code.words_of(start))[0].operands[0]
     if not isinstance(pair, Sgpr) or pair.count != 2:
@@ -109,7 +111,9 @@ def follow(code: Code, start: int, counter: int, first: int, labels: Container[i
     known.write(pair, counter)
     found = PcValue(start, pair, counter, ())
     for index in range(first, len(code)):
-        if index in labels or index >= max(first, *found.prefetches[-1:], 0) + LONGEST:
+        if is_label is not None and is_label[index]:
+            break
+        if index >= max(first, *found.prefetches[-1:], 0) + LONGEST:
             break
         instruction, effect = _decoded(code.words_of(index))
         transfer = TRANSFERS[instruction.opcode.id]
@@ -130,7 +134,7 @@ def follow(code: Code, start: int, counter: int, first: int, labels: Container[i
             continue  # canonicalises the address
         is_known = known.run(instruction, effect.scalar_writes)
         if reads and writes and is_known:
-            address = (known[pair.index] | known[pair.index + 1] << 32) % (1 << 63)
+            address = (known[pair.index] | known[pair.index + 1] << 32) % ADDRESS_SPACE
             found = found._replace(address=address, steps=(*found.steps, index))
         elif reads or writes:
             is_copy = instruction.name.startswith(("s_mov", "v_mov"))

@@ -3,7 +3,7 @@
 from functools import cache, cached_property, partial
 
 from hotswap.elf import CodeObject
-from hotswap.rewriter.analysis.flow import Flow
+from hotswap.rewriter.analysis.flow import find_flow
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.analysis.modes import Modes
 from hotswap.rewriter.analysis.paths import Paths
@@ -16,7 +16,7 @@ class Program:
     def __init__(self, code_object: CodeObject) -> None:
         self.object = code_object
         self.text = Text(code_object)
-        self.flow = Flow(code_object, self.text)
+        self.flow = find_flow(code_object, self.text)
         self.code, self.functions = self.flow.code, self.flow.functions
         self.paths = Paths(self.flow)
         # No reference leads back here, so the arrays are freed at once and the next object reuses their

@@ -11,17 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.isa import SCC_BIT, UNITS, Unit, opcode_mask, scalar_effects
+from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, FLAT_SCRATCH_SGPRS, VCC
 from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.arrays import Indices, distinct, find, indices
 
-SGPRS = (1 << 106) - 1
-VCC = 0b11 << 106
-TRACKED = SGPRS | VCC | 1 << SCC_BIT
-# Writing s102 or s103 would need a wait before any later read of the flat scratch base.
-USABLE = (SGPRS | VCC) & ~(0b11 << 102)
-ARGUMENTS = (1 << 36) - 1  # what a callee in another object may read, stack pointers included
-CALLEE_SAVED = SGPRS & ~((1 << 30) - 1)
+SGPRS = EVERY_SGPR
+TRACKED = EVERY_SGPR | VCC.mask | 1 << SCC_BIT
+USABLE = (EVERY_SGPR | VCC.mask) & ~FLAT_SCRATCH_SGPRS.mask
 
 # The three reasons for being busy lie side by side in one set.
 LOADING, SMEM_REPLAY, VMEM_REPLAY = 0, 128, 256
@@ -182,8 +179,8 @@ class Scalars:
         code, graph = self._flow.code, self._graph
         reads, writes = scalar_effects(code, instructions)
         relative = np.flatnonzero(IS_RELATIVE.take(code.opcodes.take(instructions)))
-        reads[relative], writes[relative] = _halves(SGPRS), 0
-        conventions = [(graph.indirect_calls, ARGUMENTS), (graph.public_returns, CALLEE_SAVED)]
+        reads[relative], writes[relative] = _halves(EVERY_SGPR), 0
+        conventions = [(graph.indirect_calls, ARGUMENT_SGPRS), (graph.public_returns, CALLEE_SAVED_SGPRS)]
         for transfers, registers in [*conventions, (self._leaving, TRACKED)]:
             rows = find(instructions, transfers)
             reads[rows[rows >= 0]] |= _halves(registers)
@@ -213,9 +210,7 @@ class Scalars:
             gains.update(dict.fromkeys(instructions[opcodes == 0].tolist(), ALL_BUSY))
             for name, cleared in WAITS.items():
                 found = instructions[opcode_mask(name)[opcodes]]
-                losses.update(
-                    dict.fromkeys(found[code.words[code.starts[found]] & 0xFFFF == 0].tolist(), cleared)
-                )
+                losses.update(dict.fromkeys(found[code.simm16(found) == 0].tolist(), cleared))
             for index in self._exported[find(instructions, self._exported) >= 0].tolist():
                 gains[index] = gains.get(index, 0) | ALL_BUSY & ~losses.get(index, 0)
             events = sorted(gains.keys() | losses.keys())
