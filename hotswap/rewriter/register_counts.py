@@ -3,8 +3,8 @@
 import numpy as np
 
 from hotswap.errors import printable
+from hotswap.isa.hardware import EVERY_SGPR, VCC
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.sgpr_liveness import SGPRS, VCC
 from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.arrays import Indices, indices
 from hotswap.rewriter.patching.memo import Patched
@@ -29,8 +29,8 @@ def needed_sgprs(program: Program, patched: Patched, borrowed: list[tuple[int, i
     for family, registers in used.items():
         named = program.scalars.named(family)
         # The count includes two for VCC. Where jumps borrow VCC, it comes on top of all that the code names.
-        numbered = (registers | named if registers & VCC else registers) & SGPRS
-        needed[family] = numbered.bit_length() + 2 * bool((registers | named) & VCC)
+        numbered = (registers | named if registers & VCC.mask else registers) & EVERY_SGPR
+        needed[family] = numbered.bit_length() + 2 * bool((registers | named) & VCC.mask)
     return needed[graph.family_of_function[program.functions.of_kernels]]
 
 

@@ -11,24 +11,27 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import EXEC_LO, decode, effects, opcode_mask
+from hotswap.isa.hardware import (
+    ARGUMENT_VGPRS,
+    CALLEE_SAVED_VGPRS,
+    EVERY_VGPR,
+    LANES,
+    MOST_WAVES,
+    SIMDS,
+    VGPR_BLOCK,
+    VGPR_COUNT,
+)
 from hotswap.rewriter.analysis.dataflow import Dataflow
 from hotswap.rewriter.analysis.graph import Graph
-from hotswap.rewriter.analysis.modes import VGPR_COUNT, Modes, candidates
+from hotswap.rewriter.analysis.modes import Modes, candidates
 from hotswap.rewriter.arrays import indices
-
-EVERY_VGPR = (1 << VGPR_COUNT) - 1
-# By the calling convention, v0 to v31 carry arguments and results, and every other eight from v40 are kept.
-ARGUMENTS = (1 << 32) - 1
-PRESERVED = ARGUMENTS | sum(0xFF << first for first in range(40, VGPR_COUNT, 16))
-BLOCK = 16  # VGPRs are allocated in blocks
-LANES, SIMDS, MOST_WAVES = 32, 4, 16
 
 NAMES_OTHERS = opcode_mask("v_(mov|swap)rel.*|UNKNOWN")
 ALLOCATES = opcode_mask("s_alloc_vgpr")
 
 
 def waves_on_a_simd(vgprs: int) -> int:
-    return min(VGPR_COUNT // BLOCK // -(-int(vgprs) // BLOCK), MOST_WAVES)
+    return min(VGPR_COUNT // VGPR_BLOCK // -(-int(vgprs) // VGPR_BLOCK), MOST_WAVES)
 
 
 class Budget(NamedTuple):
@@ -87,8 +90,8 @@ class Vectors:
         computed = graph.returns[~flow.is_return(graph.returns)]
         in_kernel = flow.functions.is_kernel[flow.functions.of(computed)]
         unseen = [
-            (graph.indirect_calls, ARGUMENTS),
-            (graph.public_returns, PRESERVED),
+            (graph.indirect_calls, ARGUMENT_VGPRS),
+            (graph.public_returns, ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
             (computed[in_kernel], reachable_by_index),
             (computed[~in_kernel], EVERY_VGPR),
         ]
@@ -134,7 +137,7 @@ class Vectors:
         kernels = self._graph.flow.object.kernels
         allocated, sizes = kernels.allocated_vgprs[self._rows], kernels.max_workgroup_sizes[self._rows]
         waves = np.clip(-(-sizes // (LANES * SIMDS)), 1, VGPR_COUNT // allocated)
-        limits = VGPR_COUNT // waves // BLOCK * BLOCK
+        limits = VGPR_COUNT // waves // VGPR_BLOCK * VGPR_BLOCK
         tightest = int(limits.argmin())
         reason = (
             f"a workgroup of {sizes[tightest]} needs {waves[tightest]} wave(s) to share a SIMD's {VGPR_COUNT}"

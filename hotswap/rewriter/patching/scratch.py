@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hotswap.isa import Instruction, Sgpr, Vgpr, op
+from hotswap.isa.hardware import EVERY_VGPR
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import SGPRS, USABLE, aligned_runs, lowest
-from hotswap.rewriter.analysis.vgpr_liveness import EVERY_VGPR
 
 BANK = 256
 EVEN = EVERY_VGPR // 3
