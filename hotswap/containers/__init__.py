@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from hotswap.containers import formats
 from hotswap.containers.base import (
     GFX1250,
     GFX1250_STRICT,
@@ -17,7 +18,6 @@ from hotswap.errors import BadInput, printable
 # Takes an object's place within the file, its bytes, and whether it may become gfx1250-strict.
 Change = Callable[[str, bytes, bool], bytes | None]
 Mapper = Callable[[Callable[[int], list[Buffer] | None], list[int]], Iterable[list[Buffer] | None]]
-SIGNATURES = (b"\x7fELF", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB", b"KPAK", b"PK\x03\x04")
 ET_REL = 1
 
 
@@ -27,31 +27,28 @@ def is_object(head: Buffer) -> bool:
 
 
 def may_hold_objects(head: Buffer) -> bool:
-    start = bytes(head[:32])
-    if start.startswith((b"CCOB", b"KPAK")) and all(start[4:8].ljust(4, b"\0")):
-        return False  # text: a version number has zero bytes
-    return is_object(head) or (start.startswith(SIGNATURES) and machine(head) is None)
+    """Judged from the first `HEAD_BYTES`, to spare reading the rest."""
+    return is_object(head) or (machine(head) is None and formats.has_magic(head))
+
+
+def recognises(data: Buffer) -> bool:
+    """Whether it is a container, though perhaps a damaged one."""
+    return _reader_of(data) is not None
 
 
 def open_container(data: Buffer, depth: int = 0) -> Container | None:
     """None for a bare code object, and for anything that is no container."""
-    if not recognises(data):
+    reader = _reader_of(data)
+    if reader is None:
         return None
     if depth >= MOST_NESTING:
         raise BadInput(f"containers are nested more than {MOST_NESTING} deep")
-    from hotswap.containers import bundle, host, kpack
+    return reader.open_container(data)
 
-    view = memoryview(data)
-    if bundle.is_bundle(view):
-        spans = bundle.spans(view)
-        return bundle.Bundle(view) if len(spans) == 1 else bundle.Run(view, spans)
-    if view[:4] == kpack.MAGIC:
-        return kpack.Kpack(view)
-    if data[:4] == b"\x7fELF":
-        return host.Host(view, host.read_sections(view))
-    from hotswap.containers import wheel
 
-    return wheel.Wheel(data)
+def _reader_of(data: Buffer) -> formats.Reader | None:
+    """Code for any AMD GPU is no container, whatever its bytes spell at the offset of some magic."""
+    return formats.reader_of(data) if machine(data) is None else None
 
 
 def place_of(outer: str, name: str) -> str:
@@ -75,8 +72,9 @@ def objects(data: Buffer, place: str = "", depth: int = 0) -> Iterator[tuple[str
         return
     with within(place):
         container = open_container(data, depth)
-        for member in _candidates(container) if container else ():
-            assert container is not None
+        if container is None:
+            return
+        for member in _candidates(container):
             yield from objects(container.read(member), place_of(place, container.names[member]), depth + 1)
 
 
@@ -113,15 +111,3 @@ def _transform(
 
 def _candidates(container: Container) -> list[int]:
     return [member for member in range(len(container.names)) if may_hold_objects(container.head(member))]
-
-
-def recognises(data: Buffer) -> bool:
-    """Whether it is a container, though perhaps a damaged one."""
-    if not may_hold_objects(data) or is_object(data):
-        return False
-    from hotswap.containers import host, wheel
-
-    if data[:4] == b"\x7fELF":
-        sections = host.read_sections(memoryview(data))
-        return any(each.name == host.FATBIN for each in sections) if sections else host.has_wrapper(data)
-    return data[:2] != b"PK" or wheel.is_wheel(data)

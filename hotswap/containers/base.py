@@ -14,7 +14,7 @@ MOST_NESTING = 8
 
 EM_AMDGPU = 224
 GFX1250, GFX1250_STRICT = 0x49, 0xEB
-HEAD_BYTES = 64
+HEAD_BYTES = 512  # enough for an ELF header, and for the magic of every format
 WRONG_HASH = "its hash is wrong"
 
 
@@ -47,6 +47,11 @@ def machine(head: Buffer) -> int | None:
     """EF_AMDGPU_MACH, for an ELF file that is built for an AMD GPU."""
     is_amdgpu = len(head) >= 52 and head[:4] == b"\x7fELF" and head[18] | head[19] << 8 == EM_AMDGPU
     return head[48] if is_amdgpu else None
+
+
+def has_version(head: Buffer) -> bool:
+    """Tells a header from text that starts with the same four letters: a version number has zero bytes."""
+    return 0 in bytes(head[4:8]).ljust(4, b"\0")
 
 
 def strict_name(name: str) -> str:

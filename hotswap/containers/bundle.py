@@ -7,14 +7,16 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from hotswap.containers import compression
+from hotswap.containers import compression, formats
 from hotswap.containers.base import (
     GFX1250_STRICT,
     HEAD_BYTES,
     WRONG_HASH,
     Buffer,
+    Container,
     Outline,
     check_count,
+    has_version,
     is_misnamed,
     machine,
     size_of,
@@ -26,11 +28,8 @@ MAGIC, COMPRESSED_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 ENTRY = struct.Struct("<QQQ")
 # By version: the total size (not in the first), the uncompressed size and the hash.
 SIZES = {1: struct.Struct("<I8s"), 2: struct.Struct("<II8s"), 3: struct.Struct("<QQ8s")}
-# ELF; LLVM bitcode, bare and wrapped; SPIR-V; an offload binary; and other containers.
-ENTRY_SIGNATURES = (
-    *(b"\x7fELF", b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x03\x02\x23\x07", b"\x10\xff\x10\xad"),
-    *(MAGIC, COMPRESSED_MAGIC, b"KPAK", b"PK\x03\x04"),
-)
+# What an entry may hold besides a container: ELF; LLVM bitcode, bare and wrapped; SPIR-V; an offload binary.
+CODE_MAGICS = (b"\x7fELF", b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x03\x02\x23\x07", b"\x10\xff\x10\xad")
 PAGE = 4096
 LONGEST_ID = 4096
 NOT_ZERO = re.compile(rb"[^\0]")
@@ -52,7 +51,17 @@ class Header(NamedTuple):
     digest: bytes
 
 
-def is_bundle(head: Buffer) -> bool:
+def recognises(data: Buffer) -> bool:
+    return data[:4] != COMPRESSED_MAGIC or has_version(data)
+
+
+def open_container(data: Buffer) -> Container:
+    view = memoryview(data)
+    found = spans(view)
+    return Bundle(view) if len(found) == 1 else Run(view, found)
+
+
+def _is_bundle(head: Buffer) -> bool:
     return bytes(head[: len(MAGIC)]).startswith((MAGIC, COMPRESSED_MAGIC))
 
 
@@ -103,7 +112,7 @@ def spans(data: memoryview) -> list[tuple[int, int]]:
     found: list[tuple[int, int]] = []
     while start := NOT_ZERO.search(data, found[-1][1] if found else 0):
         rest = data[start.start() :]
-        if not is_bundle(rest):
+        if not _is_bundle(rest):
             raise BadInput(
                 f"the bytes at offset {start.start():#x}, where a bundle should start, are not one"
             )
@@ -126,7 +135,8 @@ class Bundle:
         self.names: Sequence[str] = [entry.name for entry in self._entries]
         for member, name in enumerate(self.names):
             head = bytes(self.head(member))
-            if head and strict_name(name) != name and not head.startswith(ENTRY_SIGNATURES):
+            is_known = head.startswith(CODE_MAGICS) or formats.has_magic(head)
+            if head and strict_name(name) != name and not is_known:
                 raise BadInput(f"the entry {printable(name)} is damaged: it is neither an object nor bitcode")
 
     def head(self, member: int) -> Buffer:
@@ -165,7 +175,7 @@ class Bundle:
         stream, size = compression.compress(header.method, parts), size_of(parts)
         if header.version < 3 and max(size, header.start + len(stream)) >> 32:
             raise BadInput(f"{COMPRESSED} of version {header.version} cannot grow past 4 GiB")
-        total = [header.start + len(stream)] * (header.version > 1)
+        total = [header.start + len(stream)] if header.version > 1 else []
         sizes = SIZES[header.version].pack(*total, size, _digest(parts))
         return [COMPRESSED_MAGIC + struct.pack("<HH", header.version, header.method) + sizes, stream]
 

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import zstandard
 
 from hotswap.containers.base import HEAD_BYTES, Buffer, check_size, size_of
 from hotswap.errors import BadInput
@@ -54,8 +55,6 @@ def compress(method: int, parts: Sequence[Buffer]) -> bytes:
     if method == ZLIB:
         deflater = zlib.compressobj()
         return b"".join([*map(deflater.compress, parts), deflater.flush()])
-    import zstandard
-
     # As Clang does it. The same kernels recur for every target, far apart.
     size = size_of(parts)
     window = min(max(size - 1, 1 << 10).bit_length(), 27)
@@ -89,8 +88,6 @@ def _inflate_into(room: memoryview, payload: Buffer, what: str) -> int:
 
 
 def _unzstd_into(room: memoryview, payload: Buffer, what: str) -> int:
-    import zstandard
-
     filled = 0
     try:
         reader = zstandard.ZstdDecompressor(max_window_size=1 << 31).stream_reader(memoryview(payload))
@@ -102,8 +99,6 @@ def _unzstd_into(room: memoryview, payload: Buffer, what: str) -> int:
 
 
 def _frame_length(data: memoryview, what: str) -> int:
-    import zstandard
-
     try:
         head = bytes(data[:18])
         position, has_checksum = (
@@ -116,7 +111,7 @@ def _frame_length(data: memoryview, what: str) -> int:
         block = int.from_bytes(data[position : position + 3], "little")
         position += 3 + (1 if block >> 1 & 3 == 1 else block >> 3)  # a run holds one byte
         if block & 1:
-            return position + 4 * has_checksum
+            return position + 4 if has_checksum else position
         if not block:
             break
     raise BadInput(f"{what} is cut short")

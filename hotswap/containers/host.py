@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.containers import bundle
-from hotswap.containers.base import Buffer, Outline, Unmovable
+from hotswap.containers.base import Buffer, Container, Outline, Unmovable
 from hotswap.elf import records
 from hotswap.elf.records import (
     HEADER,
@@ -41,6 +41,16 @@ LARGEST_GAP = 256 << 20
 Edit = tuple[int, int, Buffer]
 
 
+def recognises(data: Buffer) -> bool:
+    if sections := read_sections(memoryview(data)):
+        return any(section.name == FATBIN for section in sections)
+    return _has_wrapper(data)
+
+
+def open_container(data: Buffer) -> Container:
+    return Host(data, read_sections(memoryview(data)))
+
+
 def read_sections(data: memoryview) -> list[Section]:
     """Empty for anything but a 64-bit little-endian ELF file with a sound table of sections."""
     if len(data) < HEADER.size or bytes(data[:6]) != b"\x7fELF\x02\x01":
@@ -61,7 +71,7 @@ def read_sections(data: memoryview) -> list[Section]:
     ]
 
 
-def has_wrapper(data: Buffer) -> bool:
+def _has_wrapper(data: Buffer) -> bool:
     """A file loads without its table of sections, so it may still hold code."""
     return re.search(re.escape(struct.pack("<II", HIP_MAGIC, 1)), data) is not None
 
@@ -86,16 +96,15 @@ class Host:
         starts = self._run.starts(changes, packed=False)
         if starts[:-1] != old or starts[-1] > fatbin.size:
             starts = self._run.starts(changes, packed=True)
-        contents, tail = (
-            self._run.laid_out(changes, starts, fatbin.file_size * (starts[-1] <= fatbin.size)),
-            list[Buffer](),
-        )
         edits: list[Edit] = []
-        address = fatbin.address
-        if starts[-1] > fatbin.size:
+        tail: list[Buffer] = []
+        if starts[-1] <= fatbin.size:
+            address, contents = fatbin.address, self._run.laid_out(changes, starts, fatbin.file_size)
+        else:
             address, edits, tail = self._new_segment(starts[-1])
+            tail += self._run.laid_out(changes, starts, 0)
             # A stale copy would still be found by anything that searches the file.
-            tail, contents = tail + contents, [bytes(fatbin.size)]
+            contents = [bytes(fatbin.size)]
         moves = {fatbin.address + before: address + after for before, after in zip(old, starts, strict=False)}
         if any(before != after for before, after in moves.items()):
             edits += self._repoint(moves)

@@ -12,10 +12,12 @@ from hotswap.containers import compression
 from hotswap.containers.base import (
     GFX1250_STRICT,
     Buffer,
+    Container,
     Outline,
     Unmovable,
     check_count,
     check_size,
+    has_version,
     is_misnamed,
     machine,
     size_of,
@@ -29,6 +31,14 @@ PAYLOAD = 64
 LARGEST_TABLE = 256 << 20
 PLAIN, ZSTD = "none", "zstd-per-kernel"
 LAYOUT_KEYS = ("blobs", "zstd_offset", "zstd_size")
+
+
+def recognises(data: Buffer) -> bool:
+    return has_version(data)
+
+
+def open_container(data: Buffer) -> Container:
+    return Kpack(data)
 
 
 def _field(table: Any, key: str, kind: type) -> Any:
@@ -103,7 +113,7 @@ class Kpack:
             ]
             table["gfx_arches"] = kept + sorted(renamed)
 
-        payload: list[Buffer] = [struct.pack("<I", len(stored))] * self._is_compressed
+        payload: list[Buffer] = [struct.pack("<I", len(stored))] if self._is_compressed else []
         position = PAYLOAD + size_of(payload)
         for member, parts in enumerate(stored):
             if self._is_compressed:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-from hotswap.containers.base import HEAD_BYTES, Buffer, Outline, check_count, check_size, size_of
+from hotswap.containers.base import HEAD_BYTES, Buffer, Container, Outline, check_count, check_size, size_of
 from hotswap.errors import BadInput, printable
 
 RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
@@ -31,9 +31,13 @@ DAMAGE = (
 )
 
 
-def is_wheel(data: Buffer) -> bool:
+def recognises(data: Buffer) -> bool:
     """By the name in its directory or its members' headers, so that a damaged one is still reported."""
-    return data[:4] == b"PK\x03\x04" and bool(re.search(rb"\.dist-info/(RECORD|WHEEL)", data))
+    return re.search(rb"\.dist-info/(RECORD|WHEEL)", data) is not None
+
+
+def open_container(data: Buffer) -> Container:
+    return Wheel(data)
 
 
 @contextmanager
@@ -110,7 +114,8 @@ class Wheel:
             algorithm = digest.partition("=")[0]
             if name in by_name and algorithm in ("sha256", "sha384", "sha512"):
                 found = _hash(self._pieces(by_name[name]), algorithm), str(by_name[name].file_size)
-                wrong += [f"RECORD is wrong about {printable(name)}"] * (found != (digest, size))
+                if found != (digest, size):
+                    wrong.append(f"RECORD is wrong about {printable(name)}")
         listed = [row[0] for record in self._records for row in self._rows(record) if row]
         modes = [(each.filename, each.external_attr) for each in self._archive.infolist()]
         return Outline((modes, listed), wrong)

@@ -1,0 +1,48 @@
+"""The container formats. A new one is a module that is a `Reader`, and a line in `FORMATS`."""
+
+from importlib import import_module
+from typing import NamedTuple, Protocol, cast
+
+from hotswap.containers.base import Buffer, Container
+
+
+class Reader(Protocol):
+    """What a format's module defines. Both functions get the whole file, which has the format's magic."""
+
+    def recognises(self, data: Buffer) -> bool:
+        """Whether the file is of this format. A damaged one is, so that it is reported, not passed over."""
+
+    def open_container(self, data: Buffer) -> Container:
+        """For a file that it recognises. Raises only `BadInput`."""
+
+
+class Format(NamedTuple):
+    module: str  # imported only when a magic is seen, so a format costs nothing to those who lack it
+    magics: tuple[bytes, ...]
+    offset: int = 0  # of the magic, which must end within `HEAD_BYTES`
+
+    def matches(self, head: Buffer) -> bool:
+        return any(head[self.offset : self.offset + len(magic)] == magic for magic in self.magics)
+
+    def reader(self) -> Reader:
+        return cast(Reader, import_module(self.module))
+
+
+# The first to recognise a file takes it. Where formats share a magic, the more particular one comes first.
+FORMATS = [
+    Format("hotswap.containers.bundle", (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")),
+    Format("hotswap.containers.host", (b"\x7fELF",)),
+    Format("hotswap.containers.kpack", (b"KPAK",)),
+    Format("hotswap.containers.wheel", (b"PK\x03\x04",)),
+]
+
+
+def has_magic(head: Buffer) -> bool:
+    return any(each.matches(head) for each in FORMATS)
+
+
+def reader_of(data: Buffer) -> Reader | None:
+    for each in FORMATS:
+        if each.matches(data) and (reader := each.reader()).recognises(data):
+            return reader
+    return None
