@@ -3,11 +3,9 @@
 import re
 from dataclasses import dataclass
 
-LANES = 32
-SIMDS = 4
-VGPR_FILE, VGPR_GRANULE = 1024, 16
-LDS_BYTES = 327_680
-MOST_WAVES = 32  # in a workgroup
+from hotswap.isa.hardware import SIMDS, VGPR_BANK, VGPR_BLOCK, VGPR_COUNT
+
+MOST_WORKGROUP_WAVES = 32
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Target:
 
     def vgpr_limit(self, waves: int) -> int:
         """The compiler keeps to one bank, and a whole workgroup must fit in the four SIMDs."""
-        return min(256, VGPR_FILE // -(-waves // SIMDS) // VGPR_GRANULE * VGPR_GRANULE)
+        return min(VGPR_BANK, VGPR_COUNT // -(-waves // SIMDS) // VGPR_BLOCK * VGPR_BLOCK)
 
 
 B0 = Target("gfx1250-b0", lacks="")

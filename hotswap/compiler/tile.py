@@ -4,6 +4,7 @@ import builtins
 import sys
 from collections.abc import Callable
 from functools import reduce
+from math import lcm
 from typing import Any
 
 from hotswap.compiler.frontend import values
@@ -18,12 +19,11 @@ from hotswap.compiler.frontend.fragments import (
     zeros,
 )
 from hotswap.compiler.frontend.kernel import Declared, Kernel
-from hotswap.compiler.frontend.promises import assume_multiple
 from hotswap.compiler.frontend.syntax import with_regions
 from hotswap.compiler.frontend.values import Pointer, Traced, checked, concat, elementwise, traced
 from hotswap.compiler.ir import nodes
 from hotswap.compiler.ir.builder import MOST_TRIPS, current, misuse
-from hotswap.compiler.target import MOST_WAVES
+from hotswap.compiler.target import MOST_WORKGROUP_WAVES
 
 __all__ = [  # noqa: RUF022
     "kernel", "function", "launch", "pointer", "size", "multiple_of", "assume_multiple",
@@ -65,6 +65,25 @@ def multiple_of(number: int) -> Declared:
     return Declared(None, number, is_size=True)
 
 
+def assume_multiple(size: Traced, number: int) -> None:
+    """Promise, before its first use, that `number` divides a size argument. Launches are held to it."""
+    builder = current()
+    arguments = builder.module.arguments
+    found = [
+        each for each in arguments if each.is_size and isinstance(size, Traced) and each.value is size.value
+    ]
+    if (
+        not found
+        or not isinstance(number, int)
+        or number <= 0
+        or lcm(number, found[0].multiple_of) >= 1 << 31
+    ):
+        raise misuse("bad-type", "assume_multiple takes a size argument and a positive integer")
+    divisor = lcm(number, found[0].multiple_of)
+    arguments[arguments.index(found[0])] = found[0]._replace(multiple_of=divisor)
+    builder.facts[size.value] = builder.facts[size.value]._replace(divisor=divisor)
+
+
 def launch(grid: Any = 1, *, waves: int = 1) -> None:
     """The number of workgroups along up to three axes, and the waves of 32 lanes in each. It comes first."""
     module, axes = current().module, grid if isinstance(grid, tuple | list) else (grid,)
@@ -72,8 +91,9 @@ def launch(grid: Any = 1, *, waves: int = 1) -> None:
         raise misuse("bad-launch", "tile.launch must be called once, before thread_id and wave_id")
     if current().masks or current().is_in_loop:
         raise misuse("bad-launch", "tile.launch cannot be in a run-time loop or `if`")
-    if not isinstance(waves, int) or not 0 < waves <= MOST_WAVES or not 0 < len(axes) <= 3:
-        raise misuse("bad-launch", f"a launch has 1 to 3 axes, and 1 to {MOST_WAVES} waves in a workgroup")
+    if not isinstance(waves, int) or not 0 < waves <= MOST_WORKGROUP_WAVES or not 0 < len(axes) <= 3:
+        message = f"a launch has 1 to 3 axes, and 1 to {MOST_WORKGROUP_WAVES} waves in a workgroup"
+        raise misuse("bad-launch", message)
     module.waves, module.grid = waves, [checked(each, int32, "a grid's size") for each in (*axes, 1, 1)[:3]]
 
 

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes
-from hotswap.emulator.wave import LANES, POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, Fault
+from hotswap.emulator.wave import POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, Fault
 from hotswap.errors import BadInput
+from hotswap.isa.hardware import LANES
 
 # Each region lies in the middle of a slot of its own, so that no 32-bit offset leads from one to another.
 _SLOT_SHIFT = 36

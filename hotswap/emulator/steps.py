@@ -6,9 +6,10 @@ from hotswap.elf import CodeObject
 from hotswap.emulator.memory import Region
 from hotswap.emulator.semantics.lookup import Action, action_of
 from hotswap.emulator.semantics.memory.access import TH_ATOMIC_RETURN
-from hotswap.emulator.wave import HW_REG_WAVE_MODE, Fault, NotModelled
+from hotswap.emulator.wave import Fault, NotModelled
 from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode
-from hotswap.isa.operands import SGPR_SELECTORS, VGPR_COUNT
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, VGPR_COUNT
+from hotswap.isa.operands import SGPR_SELECTORS
 
 _LONGEST_INSTRUCTION = 20
 _COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")

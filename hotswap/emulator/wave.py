@@ -8,14 +8,19 @@ from numpy.typing import NDArray
 
 from hotswap.errors import Error, printable
 from hotswap.isa import EXEC_LO, NULL, VCC_LO, Constant, Literal, Operand, Sgpr
+from hotswap.isa.hardware import (
+    FP16_OVFL_BIT,
+    HW_REG_IB_STS2,
+    HW_REG_WAVE_MODE,
+    HW_REG_WAVE_SCHED_MODE,
+    LANES,
+    VGPR_COUNT,
+)
 
-LANES = 32
-LARGEST_LDS = 320 << 10
 WORD = 0xFFFFFFFF
 POISON = 0x7FC1DEAD  # a NaN as f32, and far outside any array as part of an address
 
-HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, HW_REG_IB_STS2 = 1, 26, 28
-FP16_OVFL = 1 << 23  # in MODE
+FP16_OVFL = 1 << FP16_OVFL_BIT
 
 SRC_FLAT_SCRATCH_BASE_LO, SRC_FLAT_SCRATCH_BASE_HI, SRC_SHARED_BASE, SRC_SHARED_LIMIT = 230, 231, 235, 236
 SHARED_BASE = 0xFFFE << 32  # where LDS appears among flat addresses
@@ -55,7 +60,9 @@ class Memory(Protocol):
 
 
 class Wave:
-    def __init__(self, memory: Memory, lds: Memory, *, stepping: str = "b0", vgpr_count: int = 1024) -> None:
+    def __init__(
+        self, memory: Memory, lds: Memory, *, stepping: str = "b0", vgpr_count: int = VGPR_COUNT
+    ) -> None:
         self.memory, self.lds, self.stepping = memory, lds, stepping
         self.sgprs = [POISON] * 128  # by selector
         self.vgprs = np.full((vgpr_count, LANES), POISON, np.uint32)  # by physical number

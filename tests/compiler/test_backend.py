@@ -5,13 +5,13 @@ import random
 import numpy as np
 import pytest
 
-from hotswap.compiler.backend import lower
 from hotswap.compiler.emit.expansion import expand
 from hotswap.compiler.emit.frame import Frame
 from hotswap.compiler.emit.waits import insert_waits
 from hotswap.compiler.ir.nodes import ADDRESS, INT32, Argument, Module, Type, Value
 from hotswap.compiler.machine.nodes import Function, Loop, Step, Virtual
 from hotswap.compiler.machine.occupancy import cliffs, occupancy
+from hotswap.compiler.pipeline import lower
 from hotswap.compiler.regalloc.allocation import allocate
 from hotswap.compiler.regalloc.scheduling import schedule
 from hotswap.compiler.rejection import Rejection

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from hotswap.compiler.backend import lower
 from hotswap.compiler.isel.select import select
+from hotswap.compiler.pipeline import lower
 from hotswap.compiler.rejection import Rejection
 from hotswap.compiler.target import A0, B0
 from hotswap.elf import CodeObject

@@ -5,8 +5,9 @@ import warnings
 import numpy as np
 
 from hotswap.emulator.semantics.lookup import action_of
-from hotswap.emulator.wave import HW_REG_WAVE_MODE, Wave
+from hotswap.emulator.wave import Wave
 from hotswap.isa import EXEC_LO, decode
+from hotswap.isa.hardware import HW_REG_WAVE_MODE
 from support import words
 
 KEEP_DENORMALS = 0xF0

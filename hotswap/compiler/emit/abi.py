@@ -5,17 +5,16 @@ from typing import Any
 
 from hotswap.compiler.machine.nodes import Function
 from hotswap.compiler.machine.occupancy import granted_vgprs
-from hotswap.compiler.target import LANES, VGPR_GRANULE
 from hotswap.elf import Descriptor
+from hotswap.isa.hardware import LANES, VCC, VGPR_BLOCK
 
 RSRC1 = 0xC00F0000  # forward progress, ordered memory, and denormals kept
 RSRC2 = 0x384  # two user SGPRs, and all three workgroup ids
 PROPERTIES = 0x408  # wave32, and the kernarg pointer
-VCC_REGISTERS = 2
 
 
 def descriptor(function: Function, vgprs: int) -> Descriptor:
-    rsrc1 = RSRC1 | granted_vgprs(vgprs) // VGPR_GRANULE - 1
+    rsrc1 = RSRC1 | granted_vgprs(vgprs) // VGPR_BLOCK - 1
     return Descriptor(function.lds_bytes, 0, function.kernarg_bytes, 0, 0, rsrc1, RSRC2, PROPERTIES, 0)
 
 
@@ -52,7 +51,7 @@ def metadata(function: Function, vgprs: int, sgprs: int) -> dict[str, Any]:
         ".name": module.name,
         ".private_segment_fixed_size": 0,
         ".reqd_workgroup_size": [LANES * module.waves, 1, 1],
-        ".sgpr_count": sgprs + VCC_REGISTERS,
+        ".sgpr_count": sgprs + VCC.count,
         ".symbol": f"{module.name}.kd",
         ".vgpr_count": vgprs,
         ".wavefront_size": LANES,
@@ -70,4 +69,5 @@ def yaml(value: object) -> str:
         return "{" + ", ".join(f"{key}: {yaml(each)}" for key, each in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(yaml, value)) + "]"
-    return "!str " * isinstance(value, str) + json.dumps(value, ensure_ascii=False)
+    text = json.dumps(value, ensure_ascii=False)
+    return f"!str {text}" if isinstance(value, str) else text

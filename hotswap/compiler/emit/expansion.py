@@ -9,11 +9,12 @@ from hotswap.compiler.machine.nodes import MOVES, Operand, Step, Virtual
 from hotswap.compiler.machine.packets import Packet
 from hotswap.compiler.regalloc.allocation import Allocation
 from hotswap.isa import EXEC_LO, VCC_LO, Constant, Instruction, Register, Sgpr, Vgpr, op
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, hwreg
 from hotswap.isa.operands import INLINE_VALUES
 
 Physical = int | float | Sgpr | Vgpr | Constant
 
-REPLAY_MODE = 1 | 25 << 6  # hwreg(HW_REG_WAVE_MODE, 25, 1)
+REPLAY_MODE = hwreg(HW_REG_WAVE_MODE, 25, 1)
 WORKGROUP_BARRIER = -1
 _INLINE_FLOATS = {
     struct.pack("<f", value): Constant(key)

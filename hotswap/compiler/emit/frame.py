@@ -13,6 +13,7 @@ from hotswap.compiler.regalloc.allocation import Allocation
 from hotswap.compiler.rejection import Rejection
 from hotswap.elf.builder import CODE_END, TAIL_WORDS, build
 from hotswap.isa import NULL, Register, Sgpr, Vgpr, encode, op
+from hotswap.isa.hardware import VCC
 
 BRANCH_REACH = 1 << 17  # bytes
 FIRST_TTMP = 108
@@ -93,7 +94,7 @@ class Frame:
             "instructions": sum(each.instruction is not None for each in self._packets),
             "code_bytes": self._offsets[-1],
             "pressure": {"vgpr": max(pressure[Vgpr], default=0), "sgpr": max(pressure[Sgpr], default=0)},
-            "allocated": {"vgpr": self._vgprs, "sgpr": self._sgprs + abi.VCC_REGISTERS},
+            "allocated": {"vgpr": self._vgprs, "sgpr": self._sgprs + VCC.count},
             "lds_bytes": self.function.lds_bytes,
             "occupancy": occupancy(self.function, self._vgprs)._asdict(),
             "remarks": list(module.remarks),

@@ -51,7 +51,7 @@ def _definition(function: Any) -> ast.FunctionDef:
     try:
         lines, first = inspect.getsourcelines(code or function)
         is_indented = lines[0][0].isspace()
-        tree: Any = ast.parse("if 1:\n" * is_indented + "".join(lines))
+        tree: Any = ast.parse("".join(["if 1:\n", *lines] if is_indented else lines))
         definition = ast.increment_lineno(tree, first - 1 - is_indented).body[0]
     except (OSError, SyntaxError, TypeError):
         definition, is_indented = None, False

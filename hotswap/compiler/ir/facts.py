@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hotswap.compiler.ir.nodes import INT32, Block, Fragment, Module, Operation, Value
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.target import LANES
+from hotswap.isa.hardware import LANES
 
 LOWEST, HIGHEST = -(1 << 31), (1 << 31) - 1
 PER_LANE = ("thread_id", "lane_id", "load", "mma", "fragment")

@@ -139,9 +139,9 @@ class Module:
 
         def lines(block: Block, indent: str) -> Iterator[str]:
             for each in block.operations:
-                results = f"{named(each.results)} = " * bool(each.results)
+                results = f"{named(each.results)} = " if each.results else ""
                 attributes = "".join(f" {key}={value}" for key, value in each.attributes.items())
-                types = f" : {', '.join(str(value.type) for value in each.results)}" * bool(each.results)
+                types = f" : {', '.join(str(value.type) for value in each.results)}" if each.results else ""
                 yield f"{indent}{results}{each.name} {named(each.operands)}".rstrip() + attributes + types
                 if each.body:
                     yield f"{indent}  enter {named(each.body.arguments)}"

@@ -156,7 +156,8 @@ class Emitter:
             done = 0
             while done < size:
                 length = size - done if not used and not done else min(size - done, 4 - used)
-                length -= length % 4 * (length > 4)
+                if length > 4:
+                    length -= length % 4
                 piece = self.bytes_of(part, done, length)
                 if used:
                     low = self.integer("and", registers.pop(), (1 << 8 * used) - 1)

@@ -17,7 +17,7 @@ def multiply(
     a, b, c, *scales = operands
     if c.count == 8:
         return _sixteen_rows(emit, target, elements, depth, [a, b, c, *scales], 0)
-    wide = f"v_wmma_{'scale_' * bool(scales)}f32_32x16x128_f4"
+    wide = "v_wmma_scale_f32_32x16x128_f4" if scales else "v_wmma_f32_32x16x128_f4"
     if elements == [FP4, FP4] and target.has(wide):
         return _wmma(emit, wide, [a, b, c, *scales], 16)
     halves = (

@@ -8,8 +8,8 @@ from hotswap.compiler.isel.matrix import multiply
 from hotswap.compiler.isel.memory import Memory
 from hotswap.compiler.machine.nodes import Function, Loop, Operand, Step, Virtual
 from hotswap.compiler.rejection import Rejection
-from hotswap.compiler.target import LDS_BYTES
 from hotswap.isa import NULL, Sgpr, Vgpr
+from hotswap.isa.hardware import LARGEST_LDS
 
 TTMP7, TTMP9 = Sgpr(115), Sgpr(117)  # the workgroup's z and y, and its x
 
@@ -17,8 +17,8 @@ TTMP7, TTMP9 = Sgpr(115), Sgpr(117)  # the workgroup's z and y, and its x
 def select(module: Module) -> Function:
     selector = _Selector(module)
     selector.block(module.body)
-    if selector.lds_bytes > LDS_BYTES:
-        message = f"the kernel needs {selector.lds_bytes:,} bytes of LDS, and there are {LDS_BYTES:,}"
+    if selector.lds_bytes > LARGEST_LDS:
+        message = f"the kernel needs {selector.lds_bytes:,} bytes of LDS, and there are {LARGEST_LDS:,}"
         raise Rejection("select", "out-of-lds", message, selector.lds_line)
     body = _without_unused(selector.emit.body, set())
     return Function(module, body, list(selector.offsets.values()), selector.kernarg_bytes, selector.lds_bytes)

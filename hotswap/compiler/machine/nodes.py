@@ -113,7 +113,7 @@ class Function:
 
         def lines(body: list[Step | Loop], indent: str) -> Iterator[str]:
             for each in body:
-                results = f"{named(each.results)} = " * bool(each.results)
+                results = f"{named(each.results)} = " if each.results else ""
                 if isinstance(each, Step):
                     modifiers = "".join(f" {key}:{value}" for key, value in each.modifiers.items())
                     mask = f" if {name(each.mask)}" if each.mask else ""

@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from hotswap.compiler.machine.nodes import Function
-from hotswap.compiler.target import LDS_BYTES, SIMDS, VGPR_FILE, VGPR_GRANULE
+from hotswap.isa.hardware import LARGEST_LDS, MOST_WAVES, SIMDS, VGPR_BLOCK, VGPR_COUNT
 
-WAVE_SLOTS = 16  # in a SIMD
 BARRIERS = 16  # in a compute unit; a workgroup of several waves takes one
 
 
@@ -15,14 +14,14 @@ class Occupancy(NamedTuple):
 
 
 def granted_vgprs(vgprs: int) -> int:
-    return -(-max(vgprs, 1) // VGPR_GRANULE) * VGPR_GRANULE
+    return -(-max(vgprs, 1) // VGPR_BLOCK) * VGPR_BLOCK
 
 
 def occupancy(function: Function, vgprs: int) -> Occupancy:
     waves = function.module.waves
-    limits = {"wave slots": WAVE_SLOTS, "vgprs": VGPR_FILE // granted_vgprs(vgprs)}
+    limits = {"wave slots": MOST_WAVES, "vgprs": VGPR_COUNT // granted_vgprs(vgprs)}
     if function.lds_bytes:
-        limits["lds"] = -(-(LDS_BYTES // function.lds_bytes) * waves // SIMDS)
+        limits["lds"] = -(-(LARGEST_LDS // function.lds_bytes) * waves // SIMDS)
     if waves > 1:
         limits["barriers"] = -(-BARRIERS * waves // SIMDS)
     tightest = min(limits, key=limits.__getitem__)
@@ -34,6 +33,6 @@ def cliffs(function: Function) -> list[int]:
     limit = function.module.target.vgpr_limit(function.module.waves)
     return [
         vgprs
-        for vgprs in range(VGPR_GRANULE, limit + 1, VGPR_GRANULE)
+        for vgprs in range(VGPR_BLOCK, limit + 1, VGPR_BLOCK)
         if vgprs == limit or occupancy(function, vgprs + 1).waves < occupancy(function, vgprs).waves
     ]

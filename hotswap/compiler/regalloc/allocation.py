@@ -8,8 +8,7 @@ from typing import NamedTuple
 from hotswap.compiler.machine.nodes import Bank, Step, Virtual
 from hotswap.compiler.machine.relations import Cell
 from hotswap.compiler.regalloc.coalescing import Group, coalesce
-from hotswap.compiler.regalloc.leases import leases
-from hotswap.compiler.regalloc.liveness import Contents, Times, lifetimes, pressure
+from hotswap.compiler.regalloc.liveness import Contents, Times, leases, lifetimes, pressure
 from hotswap.compiler.rejection import Rejection
 from hotswap.isa import Sgpr, Vgpr
 

@@ -10,6 +10,8 @@ from hotswap.isa import Unit
 Times = int  # a bit for each time
 Contents = dict[Cell, Times]  # when a register holds what, by origin
 
+LEASE_TERM = 16  # the steps after which waiting for a memory instruction is taken to cost nothing
+
 
 def span(first: int, last: int) -> Times:
     return (2 << last) - (1 << first)
@@ -38,6 +40,22 @@ def _clobbers_early(step: Step) -> bool:
     if step.unit in (Unit.MATRIX, *MEMORY):
         return bool(step.results)
     return step.opcode is not None and any(spec.early_clobber for spec in step.opcode.operands)
+
+
+def leases(steps: list[Step]) -> dict[Cell, Times]:
+    """Registers that a memory instruction holds after their value has died.
+
+    It has yet to write a result that nobody reads, or it may be replayed and read its sources again. A lease
+    is no obstacle: whatever takes the registers releases it, at the price of the wait that `waits` inserts.
+    """
+    read = {cell for step in steps for cell in cells_read(step)}
+    found: dict[Cell, Times] = defaultdict(int)
+    for position, step in enumerate(steps):
+        if step.unit in MEMORY:
+            unread = [cell for cell in cells(step.results) if cell not in read]
+            for cell in unread if step.unit is Unit.DS else unread + cells_read(step):
+                found[cell] |= span(2 * position + 1, 2 * (position + LEASE_TERM))
+    return found
 
 
 def pressure(steps: list[Step], lives: dict[Cell, Contents], bank: Bank) -> list[int]:

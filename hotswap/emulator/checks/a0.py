@@ -85,7 +85,9 @@ def _erratum_named(name: str) -> Erratum | None:
 
 
 def erratum_of(step: Step) -> Erratum | None:
-    wrong = [Constant(SRC_FLAT_SCRATCH_BASE_HI), *[Constant(SRC_FLAT_SCRATCH_BASE_LO)] * step.is_valu]
+    wrong = [Constant(SRC_FLAT_SCRATCH_BASE_HI)]
+    if step.is_valu:
+        wrong.append(Constant(SRC_FLAT_SCRATCH_BASE_LO))
     operands = zip(step.instruction.opcode.operands, step.instruction.operands, strict=True)
     if any(spec.width == 2 and operand in wrong for spec, operand in operands):
         return _FLAT_SCRATCH

@@ -12,9 +12,6 @@ from hotswap.emulator.execution.arguments import Argument, Arguments
 from hotswap.emulator.memory import AddressSpace, Scratch, poisoned
 from hotswap.emulator.wave import (
     FP16_OVFL,
-    HW_REG_WAVE_MODE,
-    LANES,
-    LARGEST_LDS,
     SHARED_BASE,
     SRC_FLAT_SCRATCH_BASE_HI,
     SRC_FLAT_SCRATCH_BASE_LO,
@@ -25,6 +22,7 @@ from hotswap.emulator.wave import (
 )
 from hotswap.errors import BadInput
 from hotswap.isa import EXEC_HI, EXEC_LO
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES, LARGEST_LDS
 
 Extents = tuple[int, int, int]
 
@@ -96,7 +94,7 @@ class Dispatch:
         sgprs[EXEC_LO.index], sgprs[EXEC_HI.index] = (1 << len(items)) - 1, 0
 
         float_modes, clamps_f16 = descriptor.rsrc1 >> 12 & 0xFF, descriptor.rsrc1 >> 26 & 1
-        wave.hardware_registers[HW_REG_WAVE_MODE] = float_modes | FP16_OVFL * clamps_f16
+        wave.hardware_registers[HW_REG_WAVE_MODE] = float_modes | FP16_OVFL if clamps_f16 else float_modes
         scratch.data[:] = poisoned(len(scratch.data))
         wave.special_sources = {
             SRC_FLAT_SCRATCH_BASE_LO: scratch.base,

@@ -14,8 +14,9 @@ from hotswap.emulator.execution.dispatch import Dispatch, Extents
 from hotswap.emulator.execution.running import RunningWave
 from hotswap.emulator.execution.workgroup import Workgroup
 from hotswap.emulator.steps import Step, Steps
-from hotswap.emulator.wave import LARGEST_LDS, Fault
+from hotswap.emulator.wave import Fault
 from hotswap.errors import BadInput
+from hotswap.isa.hardware import LARGEST_LDS
 
 STEP_LIMIT = 1_000_000
 MAX_WORKGROUPS = 1 << 20

@@ -7,7 +7,8 @@ from hotswap.emulator.checks.counters import Counters, Operation
 from hotswap.emulator.checks.expert import EXPERT_MODE, ExpertMode
 from hotswap.emulator.execution.workgroup import LdsView, Workgroup
 from hotswap.emulator.steps import Step, Steps
-from hotswap.emulator.wave import HW_REG_WAVE_SCHED_MODE, Fault, Memory, Wave
+from hotswap.emulator.wave import Fault, Memory, Wave
+from hotswap.isa.hardware import HW_REG_WAVE_SCHED_MODE
 
 
 class RunningWave(Wave):

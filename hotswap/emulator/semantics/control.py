@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable
 
 from hotswap.emulator.semantics.lookup import Action
-from hotswap.emulator.wave import HW_REG_WAVE_MODE, Fault, NotModelled, Wave, do_nothing, signed
+from hotswap.emulator.wave import Fault, NotModelled, Wave, do_nothing, signed
 from hotswap.isa import EXEC_LO, VCC_LO, Instruction, Literal, Sgpr
+from hotswap.isa.hardware import HW_REG_WAVE_MODE
 
 WORKGROUP_BARRIER, CLUSTER_BARRIER = -1, -3
 

@@ -8,11 +8,12 @@ from hotswap.emulator.semantics import control, scalar_float
 from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.wave import WORD, NotModelled, Wave, signed
 from hotswap.isa import EXEC_LO, M0, Instruction, Literal, Operand, Sgpr
+from hotswap.isa.hardware import VCC
 
 Function = Callable[..., int]
 
 _NAME = re.compile(r"s_(\w+?)((?:_[biu]\d+)+)")
-_VCC_END = 108
+_VCC_END = VCC.index + VCC.count
 
 # A function gets the size of the first source in bits, then the sources: signed if the type is i32 or i64.
 _LOGIC: dict[str, Function] = {

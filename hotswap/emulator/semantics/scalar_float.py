@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from hotswap.emulator.semantics.lookup import Action
-from hotswap.emulator.wave import FP16_OVFL, HW_REG_WAVE_MODE, WORD, NotModelled, Wave, signed
+from hotswap.emulator.wave import FP16_OVFL, WORD, NotModelled, Wave, signed
 from hotswap.isa import Constant, Instruction, Operand
+from hotswap.isa.hardware import HW_REG_WAVE_MODE
 
 _NAME = re.compile(r"s_(\w+?)_(?:([fiu]\d\d)_)?([fiu]\d\d)")
 _ROUNDING_MODES = 0xF  # in MODE

@@ -5,8 +5,9 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from hotswap.emulator.wave import FP16_OVFL, HW_REG_WAVE_MODE, LANES, WORD, Wave
+from hotswap.emulator.wave import FP16_OVFL, WORD, Wave
 from hotswap.isa import EXEC_LO, M0, Constant, Instruction, Sgpr, Unit, Vgpr
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
 from hotswap.verifier.reading.memory import ModelMemory
 
 # Bytes that are small, short numbers as fp8 and bf8, and as the top of an f16 or f32. Every product and every

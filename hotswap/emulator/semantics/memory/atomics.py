@@ -72,6 +72,7 @@ def atomic(name: str, target: Vgpr | None, sources: Sequence[Vgpr], locate: Loca
 
 def _element(kind: str, size: int) -> np.dtype[Any]:
     if kind == "bf":
+        # Slow to import, and verifying a DS site needs this module without it.
         from ml_dtypes import bfloat16
 
         element: np.dtype[Any] = np.dtype(bfloat16)

@@ -16,8 +16,9 @@ from hotswap.emulator.semantics.memory.transfers import (
     store,
     write_registers,
 )
-from hotswap.emulator.wave import LANES, LARGEST_LDS, Wave, do_nothing
+from hotswap.emulator.wave import Wave, do_nothing
 from hotswap.isa import M0, Instruction
+from hotswap.isa.hardware import LANES, LARGEST_LDS
 
 _ADDTID_ADDRESS = 0xFFFFF
 _MASKED_ADDRESS = 0x7FFFFFFF

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.memory.transfers import Addresses
-from hotswap.emulator.wave import LARGEST_LDS, Fault, NotModelled, Wave
+from hotswap.emulator.wave import Fault, NotModelled, Wave
 from hotswap.isa import Instruction
+from hotswap.isa.hardware import LARGEST_LDS
 
 _GROUP_STARTS = (0, 128, 384, 512)  # of the four register groups, in the bits of a whole descriptor
 _GROUP1, _GROUP2, _GROUP3 = _GROUP_STARTS[1:]

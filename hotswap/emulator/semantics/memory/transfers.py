@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.emulator.semantics.lookup import Action
-from hotswap.emulator.wave import LANES, Memory, NotModelled, Wave, lanes_of
+from hotswap.emulator.wave import Memory, NotModelled, Wave, lanes_of
 from hotswap.isa import EXEC_LO, Vgpr
+from hotswap.isa.hardware import LANES
 
 Lanes = NDArray[np.intp]
 Addresses = NDArray[np.uint64]

@@ -21,7 +21,8 @@ from hotswap.emulator.number_formats import (
     unpack,
 )
 from hotswap.emulator.semantics.vector.table import Function, Table, for_kinds, operations
-from hotswap.emulator.wave import LANES, NotModelled
+from hotswap.emulator.wave import NotModelled
+from hotswap.isa.hardware import LANES
 
 _LANE = np.arange(LANES)
 

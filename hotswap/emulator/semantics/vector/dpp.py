@@ -4,7 +4,8 @@ import numpy as np
 
 from hotswap.emulator.number_formats import Array
 from hotswap.emulator.semantics.vector.operands import Modifiers, Reader
-from hotswap.emulator.wave import LANES, NotModelled, Wave
+from hotswap.emulator.wave import NotModelled, Wave
+from hotswap.isa.hardware import LANES
 
 _LANE = np.arange(LANES)
 
@@ -24,7 +25,7 @@ class Shuffle:
             self._zero_if_missing = bool(modifiers.take("bound_ctrl"))
 
     def reader(self, registers: Reader) -> Reader:
-        return lambda wave: registers(wave)[..., self._sources] * self._present(wave)
+        return lambda wave: np.where(self._present(wave), registers(wave)[..., self._sources], 0)
 
     def written(self, wave: Wave) -> Array:
         lanes: Array = wave.active & self._enabled

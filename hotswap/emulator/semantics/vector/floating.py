@@ -11,7 +11,7 @@ import numpy as np
 from hotswap.emulator.number_formats import F32, F64, FLOATS, Array, FloatFormat
 from hotswap.emulator.semantics.vector.integer import nested
 from hotswap.emulator.semantics.vector.table import Function, Table, for_kinds, operations
-from hotswap.emulator.wave import LANES
+from hotswap.isa.hardware import LANES
 
 
 def fused(a: Array, b: Array, c: Array) -> Array:
@@ -103,13 +103,13 @@ def _division_scale(
         # The condition, the exponent to add, and the flag.
         (
             _exponent(format, numerator) - _exponent(format, denominator) >= gap,
-            shift * (a == denominator),
+            np.where(a == denominator, shift, 0),
             True,
         ),
         (np.abs(denominator) < tiny, shift, False),
-        (huge_denominator & tiny_quotient, -shift * (a == denominator), True),
+        (huge_denominator & tiny_quotient, np.where(a == denominator, -shift, 0), True),
         (huge_denominator, -shift, False),
-        (tiny_quotient, shift * (a == numerator), True),
+        (tiny_quotient, np.where(a == numerator, shift, 0), True),
         (_exponent(format, numerator) <= lowest, shift, False),
     ]
     conditions, exponents, flags = zip(*cases, strict=True)
@@ -119,7 +119,7 @@ def _division_scale(
 
 
 def _scale_back(shift: int, quotient: Array, vcc: Array) -> Any:
-    return np.where(np.abs(quotient) >= 2, shift, -shift) * vcc
+    return np.where(vcc, np.where(np.abs(quotient) >= 2, shift, -shift), 0)
 
 
 def _division_fixup(quotient: Array, denominator: Array, numerator: Array) -> Array:

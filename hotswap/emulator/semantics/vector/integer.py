@@ -8,7 +8,8 @@ import numpy as np
 
 from hotswap.emulator.number_formats import Array
 from hotswap.emulator.semantics.vector.table import Function, Table, for_kinds, operations
-from hotswap.emulator.wave import LANES, WORD
+from hotswap.emulator.wave import WORD
+from hotswap.isa.hardware import LANES
 
 _LANES_BELOW = (1 << np.arange(LANES)) - 1
 

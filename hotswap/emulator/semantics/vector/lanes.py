@@ -13,8 +13,9 @@ from hotswap.emulator.semantics.vector.operands import (
     register_writer,
     value_reader,
 )
-from hotswap.emulator.wave import LANES, Fault, NotModelled, Wave
+from hotswap.emulator.wave import Fault, NotModelled, Wave
 from hotswap.isa import M0, Operand, Vgpr
+from hotswap.isa.hardware import LANES
 
 _LANE = np.arange(LANES)
 
@@ -64,7 +65,7 @@ def _fetch(wave: Wave, values: Array, sources: Array, inactive: int, zero: int) 
     """Other lanes' values, and the lanes to write: an inactive source gives zero or no write."""
     active = wave.active
     present = active[sources] | bool(inactive)
-    return values[sources] * present, active & (present | bool(zero))
+    return np.where(present, values[sources], 0), active & (present | bool(zero))
 
 
 def _permute_rows(other_row: bool, modifiers: Modifiers) -> Action:

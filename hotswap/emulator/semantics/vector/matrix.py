@@ -20,8 +20,9 @@ from hotswap.emulator.number_formats import (
 from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.vector.matrix_layouts import accumulator_layout, factor_layout, scale_places
 from hotswap.emulator.semantics.vector.operands import Modifiers, Reader, guarded, inline_bits, saturates
-from hotswap.emulator.wave import LANES, WORD, Fault, NotModelled, Wave
+from hotswap.emulator.wave import WORD, Fault, NotModelled, Wave
 from hotswap.isa import EXEC_LO, Constant, Instruction, Vgpr
+from hotswap.isa.hardware import LANES
 
 _NAME = re.compile(r"v_wmma_(?:(scale|scale16)_)?([a-z0-9]+)_(16|32)x16x(4|32|64|128)_(\w+)")
 _MATRIX_FORMATS = dict(enumerate(SMALL_FLOATS.values()))

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from hotswap.emulator.number_formats import Array
-from hotswap.emulator.wave import LANES
+from hotswap.isa.hardware import LANES
 
 # By element width: how many consecutive values of K a lane holds before the other half-wave takes over.
 _RUNS = {32: 2, 16: 8, 8: 16, 6: 32, 4: 32}

@@ -16,8 +16,9 @@ import numpy as np
 
 from hotswap.emulator.number_formats import BF16, F16, F32, F64, FLOATS, Array, FloatFormat
 from hotswap.emulator.semantics.lookup import Action
-from hotswap.emulator.wave import FP16_OVFL, HW_REG_WAVE_MODE, LANES, WORD, Fault, NotModelled, Wave
+from hotswap.emulator.wave import FP16_OVFL, WORD, Fault, NotModelled, Wave
 from hotswap.isa import Constant, Instruction, Literal, Operand, Vgpr
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
 
 Reader = Callable[[Wave], Array]
 Converter = Callable[[Wave, Array], Array]
