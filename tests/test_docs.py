@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,15 @@ import pytest
 from support import FIXTURES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LEND = """
+import pathlib, sys, sysconfig
+
+lent = pathlib.Path(sysconfig.get_path("purelib"), "lent.pth")
+lent.write_text("import site; site.addsitedir({packages!r})")
+command = pathlib.Path(sys.prefix, "bin", "hotswap")
+command.write_text('#!/bin/sh\\nexec "%s" -m hotswap "$@"' % sys.executable)
+command.chmod(0o755)
+"""
 
 
 @pytest.fixture
@@ -26,16 +36,29 @@ def commands(text):
     return re.findall(r"^\$ (.*)", text, re.MULTILINE)
 
 
-def test_the_tour_faults_as_a0_and_is_right_once_rewritten(shell):
-    tour = (ROOT / "README.md").read_text().split("## A tour")[1].split("```")[1]
+def test_the_tour_works_as_typed_after_the_first_command(tmp_path):
+    """In one shell, which finds hotswap and NumPy only if the README's own words put them on its PATH."""
+    readme = (ROOT / "README.md").read_text()
+    first = readme.split("```sh\n")[1].splitlines()[0]
+    tour = readme.split("## A tour")[1].split("```")[1]
+    (tmp_path / "fixtures").symlink_to(FIXTURES)
+    (tools := tmp_path / "tools").mkdir()
+    (tools / "python3").symlink_to(Path(sys.executable).resolve())
+    # Installing needs a package index, so the running environment's packages are lent instead.
+    assert "pip install ." in first
+    first = first.replace("-m venv", "-m venv --without-pip")
+    first = re.sub(r"\S*pip install \.", ".venv/bin/python lend.py", first)
+    (tmp_path / "lend.py").write_text(LEND.format(packages=sysconfig.get_path("purelib")))
+    script = [f"{first} || exit 1"]
     for command in commands(tour):
-        done = shell(command)
-        if "# faults" in command:
-            assert done.returncode == 1
-            assert "on A0" in done.stderr
-        else:
-            assert done.returncode == 0, done.stderr
-    assert done.stdout.strip() == tour.splitlines()[-1] == "[128.]"  # 128 products of 1.0
+        script += [command, f"[ $? = {1 if '# faults' in command else 0} ] || exit 1"]
+    environment = {"PATH": f"{tools}{os.pathsep}{os.defpath}"}
+    done = subprocess.run(
+        "\n".join(script), shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "on A0" in done.stderr
+    assert done.stdout.splitlines()[-1] == tour.splitlines()[-1] == "[128.]"  # 128 products of 1.0
 
 
 @pytest.mark.parametrize("page", ["usage.md", "compiler.md"])
