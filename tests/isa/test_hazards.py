@@ -3,6 +3,7 @@ import subprocess
 import numpy as np
 import pytest
 
+import support
 from hotswap import isa
 
 FP8, BF8, FP6, FP4 = 0, 1, 2, 4
@@ -67,7 +68,40 @@ def test_bulk_slots_are_those_of_the_records(noise):
     assert found == [list(isa.slots_after(isa.decode(code.words_of(index)))) for index in indices]
 
 
+# AMD's rewriter waits after each dense WMMA whose inputs are fp8, bf8, f8f6f4 or f4. LLVM's names for them:
+LATE = """
+    v_wmma_f16_16x16x64_fp8_fp8 v_wmma_f16_16x16x64_fp8_bf8 v_wmma_f16_16x16x64_bf8_fp8
+    v_wmma_f16_16x16x64_bf8_bf8 v_wmma_f32_16x16x64_fp8_fp8 v_wmma_f32_16x16x64_fp8_bf8
+    v_wmma_f32_16x16x64_bf8_fp8 v_wmma_f32_16x16x64_bf8_bf8 v_wmma_f16_16x16x128_fp8_fp8
+    v_wmma_f16_16x16x128_fp8_bf8 v_wmma_f16_16x16x128_bf8_fp8 v_wmma_f16_16x16x128_bf8_bf8
+    v_wmma_f32_16x16x128_fp8_fp8 v_wmma_f32_16x16x128_fp8_bf8 v_wmma_f32_16x16x128_bf8_fp8
+    v_wmma_f32_16x16x128_bf8_bf8 v_wmma_f32_16x16x128_f8f6f4 v_wmma_f32_32x16x128_f4
+    v_wmma_scale_f32_16x16x128_f8f6f4 v_wmma_scale16_f32_16x16x128_f8f6f4
+    v_wmma_scale_f32_32x16x128_f4 v_wmma_scale16_f32_32x16x128_f4
+"""
+# RDNA 4's forms, which LLVM's disassembler also reads for gfx1250.
+LATE_RDNA4 = """
+    v_wmma_f32_16x16x16_fp8_fp8 v_wmma_f32_16x16x16_fp8_bf8
+    v_wmma_f32_16x16x16_bf8_fp8 v_wmma_f32_16x16x16_bf8_bf8
+"""
+
+
 def test_only_dense_wmmas_on_small_floats_finish_late():
-    late = isa.opcode_mask(r"v_wmma_.*_(fp8|bf8|f8f6f4|f4)")
-    assert np.array_equal(isa.FINISHES_LATE, late)
-    assert late[isa.opcode("v_wmma_scale_f32_32x16x128_f4").id]
+    late = {isa.OPCODE_NAMES[id] for id in np.flatnonzero(isa.FINISHES_LATE)}
+    assert late == {*LATE.split(), *LATE_RDNA4.split()}
+
+
+def test_llvms_encoding_of_each_kind_of_matrix_instruction_finishes_late_or_not():
+    expected = {
+        "v_wmma_f32_16x16x64_fp8_bf8 v[16:23], v[0:7], v[8:15], 0": True,
+        "v_wmma_f32_16x16x128_f8f6f4 v[32:39], v[0:15], v[16:31], 0": True,
+        "v_wmma_f32_32x16x128_f4 v[32:47], v[0:15], v[16:23], 0": True,
+        "v_wmma_scale_f32_16x16x128_f8f6f4 v[32:39], v[0:15], v[16:31], 0, v40, v41": True,
+        "v_wmma_f32_16x16x32_bf16 v[16:23], v[0:7], v[8:15], 0": False,
+        "v_wmma_f32_16x16x4_f32 v[16:23], v[0:1], v[8:9], 0": False,
+        "v_wmma_i32_16x16x64_iu8 v[16:23], v[0:7], v[8:15], 0": False,
+        "v_swmmac_f32_16x16x128_fp8_fp8 v[24:31], v[0:7], v[8:23], v[32:33]": False,
+        "v_cvt_f32_fp8 v0, v1": False,
+    }
+    opcodes = {text: isa.decode(support.words(text)).opcode for text in expected}
+    assert {text: isa.FINISHES_LATE[opcode.id] for text, opcode in opcodes.items()} == expected
