@@ -1,7 +1,9 @@
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import encodings
+from support import encodings, requirements
 from support.encodings import HAVE_LLVM, IN_CI
 
 settings.register_profile(
@@ -30,11 +32,15 @@ def pytest_sessionfinish(session):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "llvm: needs LLVM 22 on the PATH")
+    config.addinivalue_line("markers", "needs(*names): see tests/support/requirements.py")
+    sys.addaudithook(requirements.require_started_program)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("llvm") and not HAVE_LLVM:
         pytest.skip("LLVM 22 is not installed")
+    for marker in item.iter_markers("needs"):
+        requirements.require(*marker.args)
 
 
 @pytest.hookimpl(wrapper=True)

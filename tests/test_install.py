@@ -14,10 +14,10 @@ import pytest
 
 import hotswap
 import support
+from support.requirements import has
 
 SOURCES = ("hotswap", "patches")
-HAVE_COMPILER = shutil.which(os.environ.get("CC", "gcc")) is not None
-needs_compiler = pytest.mark.skipif(not HAVE_COMPILER, reason="there is no C compiler")
+needs_compiler = pytest.mark.needs("c")
 
 PLUGIN_PROJECT = """
 [project]
@@ -135,7 +135,7 @@ def test_wheel_holds_every_source_file_under_the_one_name_hotswap(checkout, whee
     files = [path.relative_to(checkout) for name in SOURCES for path in (checkout / name).rglob("*.*")]
     expected = {f"hotswap/{file.as_posix().removeprefix('hotswap/')}" for file in files}
     expected = {name for name in expected if not name.startswith("hotswap/runtime/c/")}
-    expected |= {"hotswap/runtime/libhotswap.so"} if HAVE_COMPILER else set()
+    expected |= {"hotswap/runtime/libhotswap.so"} if has("c") else set()
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
 
@@ -156,7 +156,7 @@ def test_install_from_a_git_url_rewrites_a_fixture(environment, checkout):
         call("git", *settings, *step, cwd=checkout)
     environment.install(f"git+{checkout.as_uri()}")
     environment.assert_rewrites_a_fixture()
-    if HAVE_COMPILER:
+    if has("c"):
         environment.assert_works_at_load_time()
 
 

@@ -41,13 +41,13 @@ def test_units(name, unit):
     assert opcode.unit == isa.UNITS[opcode.id] == isa.Unit[unit]
 
 
-@pytest.mark.llvm
+@pytest.mark.needs("llvm-headers", "clang++-22", "c++")
 def test_the_table_is_what_the_generator_writes(tmp_path):
     subprocess.run([sys.executable, ROOT / "tools/generate_table.py", tmp_path / "table"], check=True)
     assert (tmp_path / "table").read_bytes() == (ROOT / "hotswap/isa/opcodes.txt").read_bytes()
 
 
-@pytest.mark.llvm
+@pytest.mark.needs("llvm-headers", "clang++-22", "c++")
 def test_the_codec_agrees_with_llvm_and_the_record_is_current(tmp_path):
     subprocess.run(
         [sys.executable, ROOT / "tools/check_codec.py", "--record", tmp_path / "record"], check=True

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pytest
 
 from support import ROOT
+from support.requirements import require
 
 RUNTIME = ROOT / "hotswap" / "runtime"
 CORE = [
@@ -132,6 +133,7 @@ def _command_line(pid):
 
 @pytest.fixture(scope="session")
 def compile_sanitized():
+    require("c", "sanitizers")
     return lambda *arguments: subprocess.run(["cc", *STRICT, *SANITIZED, *arguments], check=True)
 
 

@@ -20,7 +20,6 @@ STORED = Path(__file__).with_name("v1.entry").read_bytes()
 STORED_BUILD = "0" * 64
 SLEEPS = "s_sleep 1\ns_endpgm"
 REFUSES = "v_cvt_scale_pk8_f16_fp8 v[4:7], v[0:1], v2 scale_sel:8\ns_endpgm"
-needs_tools = pytest.mark.llvm
 
 
 def rewritten(path, **options):
@@ -31,13 +30,11 @@ def command(core, *arguments, **environment):
     return core.run_python("-m", "hotswap", "cache", *arguments, **environment)
 
 
-@needs_tools
 def test_hit_starts_no_python(core):
     assert core.load(B0) == core.load(B0) == rewritten(B0)
     assert len(core.workers()) == 1
 
 
-@needs_tools
 def test_refusal_is_remembered_with_its_reason(core):
     path = core.file(build(REFUSES))
     first = core.load(path)
@@ -45,7 +42,6 @@ def test_refusal_is_remembered_with_its_reason(core):
     assert core.load(path) == first and len(core.workers()) == 1
 
 
-@needs_tools
 def test_options_are_in_the_key(core):
     strict = rewritten(B0, target="gfx1250-strict")
     assert core.load(B0) == rewritten(B0) != strict
@@ -53,7 +49,6 @@ def test_options_are_in_the_key(core):
     assert len(core.workers()) == 2
 
 
-@needs_tools
 def test_simultaneous_loads_do_the_work_once(core):
     core.install_rule("time.sleep(0.5)")
     path, hosts = core.file(build(SLEEPS)), [core.start(4) for _ in range(3)]
@@ -65,7 +60,6 @@ def test_simultaneous_loads_do_the_work_once(core):
     assert together == len(core.patchers()) - together > 0
 
 
-@needs_tools
 def test_damaged_entry_or_manifest_is_rebuilt(core):
     host, expected = core.start(), rewritten(B0)
     host.load(B0)
@@ -91,7 +85,6 @@ def plant_stored_entry(core):
         path.chmod(0o644)
 
 
-@needs_tools
 def test_stored_v1_entry_opens_in_c_and_python(core):
     plant_stored_entry(core)
     assert core.load(core.file(b"input")) == (0, b"output", "a warning")
@@ -99,7 +92,6 @@ def test_stored_v1_entry_opens_in_c_and_python(core):
     assert found == ((0, b"output", b"a warning"), True)
 
 
-@needs_tools
 @pytest.mark.parametrize(
     ("pattern", "bit"), [("cache", 0o002), ("cache/v1", 0o020), ("cache/v1/*.entry", 0o002)]
 )
@@ -111,7 +103,6 @@ def test_what_others_can_write_is_not_trusted(core, pattern, bit):
     assert core.load(core.file(b"input")).status == 2
 
 
-@needs_tools
 def test_unwritable_cache_only_costs_time(core):
     # Permissions do not stop root, but nobody can make a directory inside a file.
     nowhere = core.file(b"") / "cache"
@@ -120,7 +111,6 @@ def test_unwritable_cache_only_costs_time(core):
     assert done.returncode == 2 and "Not a directory" in done.stderr
 
 
-@needs_tools
 def test_upgrade_is_noticed_by_a_running_host(core):
     host = core.start()
     assert host.load(B0) == rewritten(B0)
@@ -130,7 +120,6 @@ def test_upgrade_is_noticed_by_a_running_host(core):
     host.finish()
 
 
-@needs_tools
 def test_newly_installed_rule_is_noticed(core):
     path = core.file(build(SLEEPS))
     before = core.load(path)
@@ -140,7 +129,6 @@ def test_newly_installed_rule_is_noticed(core):
     assert core.load(path) == after and len(core.workers()) == 2
 
 
-@needs_tools
 def test_size_limit_drops_the_least_recently_used(core):
     paths = [core.file(build(f"s_nop {count}\ns_endpgm"), f"{count}.co") for count in range(3)]
     limit = len(rewritten(paths[0])[1]) * 5 // 2
@@ -157,7 +145,6 @@ def test_size_limit_drops_the_least_recently_used(core):
     assert sum(entry.stat().st_size for entry in core.entries()) <= limit
 
 
-@needs_tools
 def test_fill_from_a_tree_with_a_container_makes_hits_that_show_counts_and_prune_removes(core):
     (tree := core.directory / "tree").mkdir()
     shutil.copy(B0, tree)
@@ -177,7 +164,6 @@ def test_fill_from_a_tree_with_a_container_makes_hits_that_show_counts_and_prune
     assert core.entries() == []
 
 
-@needs_tools
 def test_fill_goes_on_past_a_refusal_and_bad_input(core):
     done = command(core, "fill", core.file(build(REFUSES)), core.directory / "absent", B0)
     assert (done.returncode, done.stdout) == (2, "1 object ready, 1 refused, 1 failed\n")
@@ -190,7 +176,6 @@ def test_sizes_take_binary_units():
         parse_size("-1")
 
 
-@needs_tools
 def test_change_in_a_module_that_a_rule_imports_is_noticed(core):
     core.install_rule("return [op.s_nop(neighbour.COUNT)]")
     with open(core.site / "extra.py", "a") as rule:
@@ -204,6 +189,5 @@ def test_change_in_a_module_that_a_rule_imports_is_noticed(core):
     assert before.status == after.status == 0 and before.output != after.output
 
 
-@needs_tools
 def test_bad_size_limit_is_named(core):
     assert "HOTSWAP_CACHE_LIMIT: lots" in core.load(B0, HOTSWAP_CACHE_LIMIT="lots").message

@@ -1,7 +1,6 @@
 """COMGR's entry points on the real COMGR's data objects, with the library built under the sanitizers."""
 
 import os
-import shutil
 import struct
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import hotswap
 import support
 from hotswap import runtime
 
-pytestmark = pytest.mark.llvm
+pytestmark = pytest.mark.needs("c", "sanitizers", "comgr")
 
 PLAIN, GFX1251 = "amdgcn-amd-amdhsa--gfx1250", "amdgcn-amd-amdhsa--gfx1251"
 B0, A0 = f"{PLAIN}:gfx1250-b0-specific+", f"{PLAIN}:gfx1250-b0-specific-"
@@ -31,8 +30,6 @@ class Outcome(NamedTuple):
 
 @pytest.fixture(scope="module")
 def host(tmp_path_factory):
-    if not shutil.which("gcc") or not any(Path("/usr/lib").glob("*/libamd_comgr.so")):
-        pytest.skip("gcc or libamd-comgr-dev is not installed")
     directory, home = tmp_path_factory.mktemp("comgr"), Path(runtime.HOME)
     (directory / "worker.py").symlink_to(home / "worker.py")
     gcc = ["gcc", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

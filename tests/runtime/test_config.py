@@ -1,6 +1,4 @@
-import os
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,7 +17,7 @@ def home(tmp_path, monkeypatch):
     return home
 
 
-@pytest.mark.skipif(not shutil.which(os.environ.get("CC", "gcc")), reason="there is no C compiler")
+@pytest.mark.needs("c", "library")
 def test_flags_are_enough_to_compile_link_and_run(tmp_path, capsys):
     assert cli.run(["config", "--cflags", "--libs"]) == 0
     source, flags = Path(__file__).with_name("rewrite_host.c"), shlex.split(capsys.readouterr().out)

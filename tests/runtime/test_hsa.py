@@ -15,12 +15,13 @@ import support
 from hotswap import runtime
 from hotswap.emulator.execution.launcher import launch
 from hotswap.emulator.wave import Fault
+from support.requirements import HSA_FLAGS, require
 
-pytestmark = pytest.mark.llvm
+pytestmark = pytest.mark.needs("c++", "hsa")
 
 HERE, HOME = Path(__file__).parent, Path(runtime.HOME)
 STRICT = ["-g", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-CXX = ["g++", "-std=gnu++17", "-DAMD_INTERNAL_BUILD", "-isystem", "/usr/include/hsa"]
+CXX = ["g++", *HSA_FLAGS]
 A0, B0, UNREADABLE = "gfx1250/0", "gfx1250/1", "gfx1250/none"
 INVALID_AGENT, OUT_OF_RESOURCES, INCOMPATIBLE_ARGUMENTS = 0x1004, 0x1008, 0x100D
 INVALID_CODE_OBJECT, INVALID_READER = 0x1010, 0x1021
@@ -45,6 +46,7 @@ def rewritten():
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
+    require("c", "sanitizers")
     directory = tmp_path_factory.mktemp("hsa")
     (directory / "worker.py").symlink_to(HOME / "worker.py")
     library = ["gcc", "-std=gnu11", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete"]

@@ -12,8 +12,6 @@ import pytest
 import hotswap
 from support import ROOT, build
 
-pytestmark = pytest.mark.llvm
-
 B0 = ROOT / "fixtures" / "objects" / "reverse.co"
 SLEEPS = "s_sleep 1\ns_endpgm"
 DONE, REFUSED, BAD_INPUT, OUT_OF_RESOURCES = range(4)

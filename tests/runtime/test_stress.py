@@ -7,15 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-import pytest
-
 import hotswap
 from support import build
 
 THREADS, PROCESSES, OBJECTS, KILLS = 16, 4, 24, 16
 
 
-@pytest.mark.llvm
 def test_killed_workers_give_only_correct_bytes_or_a_clear_error(core):
     sources = (
         f"ds_load_2addr_b32 v[0:1], v2 offset1:{n + 1}\ns_wait_dscnt 0\ns_endpgm" for n in range(OBJECTS)
