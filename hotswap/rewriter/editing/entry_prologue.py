@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.text import S_NOP
 from hotswap.rewriter.arrays import Indices, distinct, indices
 from hotswap.rewriter.editing.draft import Draft, Insertions
-from hotswap.rewriter.patching.memo import IS_CLAUSE
 from hotswap.rewriter.rule import Rule
 
 RULE = Rule(

@@ -11,16 +11,16 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from hotswap.isa import OPCODE_NAMES, opcode_mask
+from hotswap.isa import OPCODE_NAMES
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.text import S_NOP
-from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices, ranges
+from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices
 from hotswap.rewriter.patching.apply import Outcome, Question, Rules, Visit
 from hotswap.rewriter.rule import Rule
 
 LONGEST_INSTRUCTION = 5  # words
 MEMO_LIMIT = 200_000
-IS_CLAUSE = opcode_mask("s_clause")
 NO_MATCH = Outcome()
 BROKEN_CLAUSE = Outcome(("clause",), (S_NOP,))
 
@@ -104,15 +104,6 @@ class Patcher:
 def patcher(rules: tuple[Rule, ...], k128: str) -> Patcher:
     """The objects of one library have most of their sites in common, so the memo outlives an object."""
     return Patcher(rules, k128)
-
-
-def clause_members(program: Program, clauses: Indices) -> tuple[Indices, Indices]:
-    """Each instruction of the clauses, and beside it the s_clause that covers it."""
-    code = program.code
-    counts = np.minimum((code.words[code.starts[clauses]] & 0x3F) + 1, len(code) - 1 - clauses).astype(
-        np.int64
-    )
-    return ranges(clauses + 1, counts), np.repeat(clauses, counts)
 
 
 def _without_broken_clauses(program: Program, patched: Patched) -> Patched:

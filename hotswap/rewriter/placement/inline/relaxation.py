@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.text import S_CODE_END, S_NOP
 from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, ranges
 from hotswap.rewriter.editing.draft import Draft
-from hotswap.rewriter.patching.memo import IS_CLAUSE, clause_members
 from hotswap.rewriter.placement import jumps
 from hotswap.rewriter.placement.inline.fixups import References
 from hotswap.rewriter.placement.inline.islands import Islands

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
 from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, find, indices
 from hotswap.rewriter.editing.draft import Draft
-from hotswap.rewriter.patching.memo import IS_CLAUSE, clause_members
 
 SHARED_GAP = 12  # copying this many untouched instructions is cheaper than two more jumps
 WIDEST_SEARCH = 48  # instructions, each way, for a place where a pair is free
