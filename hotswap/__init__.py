@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 from hotswap.errors import BadInput, Error, Refused
 
 if TYPE_CHECKING:
-    from hotswap.api import rewrite, scan, scan_tree
+    from hotswap.api.objects import rewrite, scan
+    from hotswap.api.trees.comparison import verify_tree
+    from hotswap.api.trees.outcome import TreeResult
+    from hotswap.api.trees.rewriting import rewrite_tree
+    from hotswap.api.trees.scanning import scan_tree
+    from hotswap.api.verification import verify
     from hotswap.rewriter.pipeline import Result, Scan
-    from hotswap.trees.comparison import verify_tree
-    from hotswap.trees.outcome import TreeResult
-    from hotswap.trees.rewriting import rewrite_tree
-    from hotswap.verification import verify
     from hotswap.verifier.verdict import Verification
 
 __all__ = [
@@ -30,12 +31,19 @@ __all__ = [
     "verify_tree",
 ]
 
-# Loaded on first use, so that each command pays only for what it needs.
-_HOMES = dict.fromkeys(("Result", "Scan"), "hotswap.rewriter.pipeline")
-_HOMES |= dict.fromkeys(("rewrite", "scan", "scan_tree"), "hotswap.api")
-_HOMES |= {"Verification": "hotswap.verifier.verdict", "verify": "hotswap.verification"}
-_HOMES |= {"TreeResult": "hotswap.trees.outcome", "rewrite_tree": "hotswap.trees.rewriting"}
-_HOMES |= {"verify_tree": "hotswap.trees.comparison"}
+# Imported on first use, as in `lazy`, so that each caller pays only for what it needs.
+_HOMES = {
+    "Result": "hotswap.rewriter.pipeline",
+    "Scan": "hotswap.rewriter.pipeline",
+    "TreeResult": "hotswap.api.trees.outcome",
+    "Verification": "hotswap.verifier.verdict",
+    "rewrite": "hotswap.api.objects",
+    "rewrite_tree": "hotswap.api.trees.rewriting",
+    "scan": "hotswap.api.objects",
+    "scan_tree": "hotswap.api.trees.scanning",
+    "verify": "hotswap.api.verification",
+    "verify_tree": "hotswap.api.trees.comparison",
+}
 
 
 def __getattr__(name: str) -> object:

@@ -1,4 +1,4 @@
-"""The errors that hotswap raises on purpose."""
+"""The errors that hotswap raises on purpose, and how a failure is put into words."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -23,10 +23,8 @@ class RefusedSite(NamedTuple):
     member: str = ""  # the code object's place within a container
 
     def __str__(self) -> str:
-        where = f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: " * bool(
-            self.instruction
-        )
-        return f"{self.member}{': ' * bool(self.member)}{where}{self.reason} [{self.rule}]"
+        where = location(self.member, self.kernel, self.address, self.instruction)
+        return f"{where}{self.reason} [{self.rule}]"
 
 
 class Refused(Error):
@@ -38,6 +36,26 @@ class Refused(Error):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.sites))
+
+
+def location(member: str, kernel: str, address: int, instruction: str) -> str:
+    """What goes before a reason. A fault of the whole object has no instruction, and a bare one no member."""
+    text = f"{member}: " if member else ""
+    if instruction:
+        text += f"{printable(kernel)} at {address:#x}: {instruction}: "
+    return text
+
+
+def unexpected(error: Exception) -> str:
+    """One line for a failure that says nothing about the input, and so is neither a refusal nor cached."""
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    text, frame = f"internal error: {error!r}", error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    if frame:
+        text += f" in {frame.tb_frame.f_globals.get('__name__')}, line {frame.tb_lineno}"
+    return printable(text)
 
 
 def printable(name: str) -> str:

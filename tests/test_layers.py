@@ -22,14 +22,12 @@ ALLOWED = {
     "rewriter": FLOOR | REWRITER,
     "plugin": FLOOR | {"rewriter"},
     "patches": {"errors", "isa"} | REWRITER,
-    "listing": FLOOR | {"containers", "verifier"},
-    "verification": {"errors", "containers", "verifier"},
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
-TOP = {"__init__", "__main__", "cli", "sweep", "runtime", "api", "batch", "trees"}
+TOP = {"__init__", "__main__", "lazy", "cli", "runtime", "api"}
 
 
 def modules():

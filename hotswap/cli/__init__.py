@@ -1,41 +1,30 @@
 """The `hotswap` command.
 
-A command is a module with `configure(parser)` and `run(options) -> exit status`. Start-up time is load
-time for a program that waits on a rewrite, so a command imports NumPy and the rewriter only as it runs.
+A command is a module with `configure(parser)` and `run(options) -> exit status`. `--help` imports them all,
+so each reaches NumPy and the rewriter through `hotswap.lazy`.
 """
 
 import argparse
 from collections.abc import Sequence
+from importlib import import_module
 
+from hotswap import lazy
 from hotswap.cli import process
-from hotswap.cli.commands import (
-    cache,
-    compile,
-    config,
-    diff,
-    disasm,
-    execute,
-    rewrite,
-    rules,
-    scan,
-    sweep,
-    verify,
-)
-from hotswap.cli.commands import run as run_command
 
+# Each command, and its module in `commands`.
 COMMANDS = {
-    "scan": scan,
-    "rewrite": rewrite,
-    "exec": execute,
-    "rules": rules,
-    "disasm": disasm,
-    "diff": diff,
-    "run": run_command,
-    "verify": verify,
-    "compile": compile,
-    "sweep": sweep,
-    "cache": cache,
-    "config": config,
+    "scan": "scan",
+    "rewrite": "rewrite",
+    "exec": "execute",
+    "rules": "rules",
+    "disasm": "disasm",
+    "diff": "diff",
+    "run": "run",
+    "verify": "verify",
+    "compile": "compile",
+    "sweep": "sweep",
+    "cache": "cache",
+    "config": "config",
 }
 
 
@@ -52,7 +41,9 @@ def run(arguments: Sequence[str]) -> int:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, module in COMMANDS.items():
+    wanted = arguments[:1] if arguments and arguments[0] in COMMANDS else list(COMMANDS)
+    for name in wanted:
+        module = import_module(f"hotswap.cli.commands.{COMMANDS[name]}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.configure(command)
@@ -64,7 +55,5 @@ class _Version(argparse.Action):
     """Unlike argparse's own action, this reads the package's metadata, which is slow, only if asked."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version
-
-        print("hotswap", version("hotswap"))
+        print("hotswap", lazy.metadata.version("hotswap"))
         parser.exit()

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import hotswap
+from hotswap import lazy
 from hotswap.cli import files, process
-from hotswap.errors import BadInput, Refused
+from hotswap.errors import BadInput, Refused, unexpected
 
 SUCCESS, ERROR, INVALID_ARGUMENT, OUT_OF_RESOURCES = (
     "SUCCESS",
@@ -120,8 +121,9 @@ def _attempt(data: bytes, options: Namespace) -> tuple[str, bytes]:
     except Refused as refusal:
         process.complain_of_refusal(refusal.sites)
         return ERROR, b""
-    except MemoryError:
-        return OUT_OF_RESOURCES, b""
+    except Exception as error:
+        process.complain(unexpected(error))
+        return OUT_OF_RESOURCES if isinstance(error, MemoryError) else ERROR, b""
 
 
 def _rewrite(data: bytes, options: Namespace) -> bytes:
@@ -154,10 +156,8 @@ def _rewrite(data: bytes, options: Namespace) -> bytes:
 
 
 def _require_code_section(data: bytes) -> None:
-    from hotswap.elf.headers import read_header, read_sections
-
     try:
-        sections = read_sections(data, read_header(data))
+        sections = lazy.headers.read_sections(data, lazy.headers.read_header(data))
     except BadInput as error:
         raise InvalidArgument(str(error)) from error
     if not any(section.name == ".text" for section in sections):
@@ -165,9 +165,7 @@ def _require_code_section(data: bytes) -> None:
 
 
 def _a0_rules() -> list[str]:
-    from hotswap.rewriter.registry import all_rules
-
-    return [rule.name for rule in all_rules() if rule.default]
+    return [rule.name for rule in lazy.registry.all_rules() if rule.default]
 
 
 def _parse_isa(name: str, *, is_b0: bool) -> Isa:

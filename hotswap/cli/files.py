@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+from hotswap import containers, lazy
+from hotswap.api.trees import walk
 from hotswap.atomic_file import AtomicFile
 from hotswap.errors import BadInput
 
@@ -65,9 +67,7 @@ def _read(path: str) -> bytes:
 def read_each(path: str) -> Iterator[tuple[str, bytes | BadInput]]:
     """A file, or each file in a directory that holds code: its path, and its contents or why not."""
     if is_tree(path):
-        from hotswap.trees.walk import code_files
-
-        yield from ((os.path.join(path, inner), data) for inner, data in code_files(path))
+        yield from ((os.path.join(path, inner), data) for inner, data in walk.code_files(path))
         return
     try:
         yield path, _read(path)
@@ -168,11 +168,8 @@ def _write_stream(path: str, parts: Parts) -> None:
 
 def read_object(path: str) -> bytes:
     """Parse an input by itself first, so that an error says which of a command's two is at fault."""
-    from hotswap import containers
-    from hotswap.elf import CodeObject
-
     data = read(path)
     with about(path):
         if not containers.recognises(data):
-            CodeObject(data)
+            lazy.elf.CodeObject(data)
     return data

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from hotswap.errors import BadInput, Refused, RefusedSite, printable
+from hotswap.errors import BadInput, Refused, RefusedSite, printable, unexpected
 
 DONE, REFUSED, BAD_INPUT = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ends.
@@ -47,7 +47,7 @@ def tune() -> None:
 
 
 def guard(command: Callable[[], int]) -> int:
-    """Run `command`, turning each expected failure into a message and an exit status."""
+    """Run `command`, turning each failure into a message and an exit status."""
     try:
         status = command()
         print(end="", flush=True)
@@ -61,8 +61,8 @@ def guard(command: Callable[[], int]) -> int:
         return BROKEN_PIPE
     except OSError as error:
         complain(str(error.strerror or error))
-    except MemoryError:
-        complain("out of memory")
+    except Exception as error:
+        complain(unexpected(error))
     except KeyboardInterrupt:
         complain("interrupted")
         return INTERRUPTED

@@ -1,53 +1,25 @@
 """`scan` and `rewrite` for one code object."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hotswap.elf import CodeObject, Editor
-from hotswap.errors import BadInput, Refused, RefusedSite, printable
+from hotswap.errors import Refused, RefusedSite
+from hotswap.options import Options
 from hotswap.rewriter import report
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement.plan import place
 from hotswap.rewriter.register_counts import lost_occupancy, needed_sgprs, needed_vgprs
-from hotswap.rewriter.registry import choose
 from hotswap.rewriter.rule import Rule
 
-PLACEMENTS = ("auto", "trampoline", "inline")
-K128_FORMS = ("split", "fused")
-TARGETS = ("gfx1250", "gfx1250-strict")
 
-
-class Options(NamedTuple):
-    placement: str
-    k128: str
-    enable: tuple[str, ...]
-    disable: tuple[str, ...]
-    target: str
-
-    @classmethod
-    def checked(
-        cls,
-        placement: str = "auto",
-        k128: str = "split",
-        enable: Iterable[str] = (),
-        disable: Iterable[str] = (),
-        target: str = "gfx1250",
-    ) -> "Options":
-        settings = (
-            ("placement", placement, PLACEMENTS),
-            ("k128", k128, K128_FORMS),
-            ("target", target, TARGETS),
-        )
-        for option, value, choices in settings:
-            if value not in choices:
-                raise BadInput(f"{option} must be one of {', '.join(choices)}, not {printable(str(value))}")
-        on, off = ((names,) if isinstance(names, str) else tuple(names) for names in (enable, disable))
-        choose(on, off)
-        return cls(placement, k128, on, off, target)
+class ChosenRules(NamedTuple):
+    active: tuple[Rule, ...]
+    disabled: tuple[Rule, ...]  # the default rules that are turned off
 
 
 class Scan(NamedTuple):
@@ -66,31 +38,40 @@ class Scan(NamedTuple):
 
 
 class Result:
-    """A finished rewrite. `changed` says whether `data` differs from the input, if only in its mark."""
+    """A finished rewrite of an object or a container.
+
+    `changed` says whether `data` differs from the input, if only in its mark. `parts` is `data` in pieces,
+    from which a large container can be written without being joined.
+    """
 
     def __init__(
         self,
-        data: bytes,
+        parts: Sequence[bytes | bytearray | memoryview],
         changed: bool,
         counts: dict[str, int],
         warnings: tuple[str, ...],
         build_report: Callable[[], dict[str, Any]],
     ) -> None:
-        self.data, self.changed, self.counts, self.warnings = data, changed, counts, warnings
+        self.parts, self.changed, self.counts, self.warnings = parts, changed, counts, warnings
         self._build_report = build_report
+
+    @cached_property
+    def data(self) -> bytes:
+        joined = b"".join(self.parts)
+        self.parts = [joined]  # frees the pieces
+        return joined
 
     @cached_property
     def report(self) -> dict[str, Any]:
         return self._build_report()
 
 
-def scan(data: bytes, options: Options) -> Scan:
-    return _scan(CodeObject(data), choose(options.enable, options.disable)[0], options.k128)
+def scan(data: bytes, rules: ChosenRules, options: Options) -> Scan:
+    return _scan(CodeObject(data), rules.active, options.k128)
 
 
-def rewrite(data: bytes, options: Options) -> Result:
+def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     placement, k128 = options.placement, options.k128
-    rules, disabled = choose(options.enable, options.disable)
     code_object = CodeObject(data)
     editor = Editor(code_object)
     if code_object.strict or not code_object.code_sections:
@@ -98,17 +79,17 @@ def rewrite(data: bytes, options: Options) -> Result:
             _mark(editor, options)
         output = editor.finish()
         changed = output != code_object.data
-        return Result(output, changed, {}, (), lambda: report.empty_report(changed, code_object.strict, ()))
+        return Result([output], changed, {}, (), lambda: report.empty_report(changed, code_object.strict, ()))
 
     program = Program(code_object)
-    edits = Edits(program, rules, k128)
+    edits = Edits(program, rules.active, k128)
     if refused := edits.refused():
         raise Refused(refused)
     placed = place(program, edits, editor, placement)
     vgprs = needed_vgprs(program, edits.patched)
     editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 
-    left = _still_matching(editor, disabled, k128)
+    left = _still_matching(editor, rules.disabled, k128)
     if not left:
         _mark(editor, options)
     output = editor.finish()
@@ -118,7 +99,7 @@ def rewrite(data: bytes, options: Options) -> Result:
     def build_report() -> dict[str, Any]:
         return report.empty_report(changed, False, warnings) | report.details(program, edits, placed, output)
 
-    return Result(output, changed, edits.counts, warnings, build_report)
+    return Result([output], changed, edits.counts, warnings, build_report)
 
 
 def _mark(editor: Editor, options: Options) -> None:
@@ -154,7 +135,8 @@ def _still_matching(editor: Editor, disabled: tuple[Rule, ...], k128: str) -> li
     """A warning for each rule that was turned off and matches the output."""
     if not disabled:
         return []
-    return [
-        f"{rule} is disabled and still matches {count} site{'s' * (count != 1)}: the object is not marked A0"
-        for rule, count in _scan(CodeObject(editor.finish()), disabled, k128).counts.items()
-    ]
+    warnings = []
+    for rule, count in _scan(CodeObject(editor.finish()), disabled, k128).counts.items():
+        sites = "1 site" if count == 1 else f"{count} sites"
+        warnings.append(f"{rule} is disabled and still matches {sites}: the object is not marked A0")
+    return warnings

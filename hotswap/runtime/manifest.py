@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import NamedTuple
 
-from hotswap.rewriter.registry import GROUP, all_rules
+from hotswap.api.registry import GROUP, all_rules
 
 # No rewrite runs these, and a hit looks at every file that is listed.
 UNUSED = ("__pycache__", "cli", "compiler", "emulator", "verifier")
@@ -69,7 +69,7 @@ def _contents(path: str) -> bytes:
 
 
 def current() -> Manifest:
-    user = [site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     directories = list(dict.fromkeys(os.path.abspath(each) for each in (*sys.path, *user)))
     # Stamped before they are read, so that a change in between is noticed later.
     stamps = list(map(_stamp, directories))

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hotswap.errors import printable
+from hotswap.errors import location
 from hotswap.verifier.reading.image import Image
 
 
@@ -16,8 +16,7 @@ class Failure(NamedTuple):
     member: str = ""  # the code object's place within a container
 
     def __str__(self) -> str:
-        where = f"{printable(self.kernel)} at {self.address:#x}: {self.instruction}: " * bool(self.kernel)
-        return f"{self.member}{': ' * bool(self.member)}{where}{self.reason}"
+        return location(self.member, self.kernel, self.address, self.instruction) + self.reason
 
 
 def failure_at(image: Image, index: int, reason: str) -> Failure:

@@ -136,4 +136,6 @@ def test_bare_object_loads_no_pool():
     loaded = subprocess.check_output(
         [sys.executable, "-c", probe, "rewrite", "in.co", "-o", "out"], text=True
     )
-    assert not {"hotswap.batch", "hotswap.trees", "multiprocessing", "zipfile"} & set(loaded.split())
+    assert not {"hotswap.api.batch", "hotswap.api.trees.rewriting", "multiprocessing", "zipfile"} & set(
+        loaded.split()
+    )

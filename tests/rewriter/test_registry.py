@@ -4,7 +4,7 @@ import pytest
 from rewriter.helpers import rewrite, walk
 
 import hotswap
-from hotswap.rewriter.registry import all_rules
+from hotswap.api.registry import all_rules
 from support import build, words
 
 KERNEL = "s_sleep 1\ns_endpgm"

@@ -1,13 +1,17 @@
 """Show, prune or fill the cache of load-time rewrites."""
 
+import json
 import os
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from hotswap import containers, lazy
 from hotswap.cli import files, process
 from hotswap.errors import BadInput, printable
+from hotswap.options import from_text
+from hotswap.runtime import binding
 
 if TYPE_CHECKING:
     from hotswap.runtime.cache import Cache
@@ -30,25 +34,25 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.runtime.cache import Cache, default_root, size_limit
-
-    status: int = options.action(Cache(default_root(), size_limit()), options)
+    status: int = options.action(
+        lazy.cache.Cache(lazy.cache.default_root(), lazy.cache.size_limit()), options
+    )
     return status
 
 
 def _show(cache: "Cache", options: Namespace) -> int:
-    from hotswap.runtime.cache import FORMAT
-
     problem = cache.problem()
     entries = cache.entries() if cache.root else []
     size = sum(entry.size for entry in entries)
     if options.json:
-        import json
-
         totals = {"entries": len(entries), "bytes": size, "limit": cache.limit}
-        print(json.dumps({"directory": cache.root, "format": FORMAT, **totals, "problem": problem}, indent=1))
+        print(
+            json.dumps(
+                {"directory": cache.root, "format": lazy.cache.FORMAT, **totals, "problem": problem}, indent=1
+            )
+        )
         return process.DONE
-    print(f"directory  {printable(cache.root or 'none')}\nformat     {FORMAT}")
+    print(f"directory  {printable(cache.root or 'none')}\nformat     {lazy.cache.FORMAT}")
     print(f"entries    {len(entries):,}\nbytes      {size:,} of {cache.limit:,}")
     if problem:
         print(f"not in use: {problem}")
@@ -63,9 +67,7 @@ def _check_writable(cache: "Cache") -> None:
 
 
 def _prune(cache: "Cache", options: Namespace) -> int:
-    from hotswap.runtime.cache import parse_size
-
-    limit = cache.limit if options.to is None else parse_size(options.to)
+    limit = cache.limit if options.to is None else lazy.cache.parse_size(options.to)
     _check_writable(cache)
     removed = cache.prune(limit)
     noun = "entry" if len(removed) == 1 else "entries"
@@ -75,8 +77,6 @@ def _prune(cache: "Cache", options: Namespace) -> int:
 
 def _objects(inputs: list[str]) -> Iterator[tuple[str, bytes | BadInput]]:
     """A runtime takes containers apart itself, so what is cached is each bare object."""
-    from hotswap import containers
-
     for path, data in (each for name in inputs for each in files.read_each(name)):
         try:
             if isinstance(data, BadInput) or not containers.recognises(data):
@@ -88,10 +88,8 @@ def _objects(inputs: list[str]) -> Iterator[tuple[str, bytes | BadInput]]:
 
 
 def _fill(cache: "Cache", options: Namespace) -> int:
-    from hotswap.rewriter.pipeline import Options
-    from hotswap.runtime import answers, binding
-
-    Options.checked(**answers.parse_options(os.environ.get("HOTSWAP_OPTIONS", "")))
+    answers = lazy.answers
+    lazy.registry.choose(from_text(os.environ.get("HOTSWAP_OPTIONS", "")))  # fails once, not for each object
     _check_writable(cache)
     outcomes, total = Counter[int](), 0
     for place, data in _objects(options.inputs):
@@ -100,8 +98,9 @@ def _fill(cache: "Cache", options: Namespace) -> int:
         )
         outcomes[status] += 1
         total += size
+        label = f"{place}: warning" if status == answers.DONE else place
         for line in message.splitlines():
-            process.complain(f"{place}: {'warning: ' * (status == answers.DONE)}{line}")
+            process.complain(f"{label}: {line}")
     if total > cache.limit:
         process.complain(f"warning: {total:,} bytes do not all fit within HOTSWAP_CACHE_LIMIT")
     done, refused = outcomes[answers.DONE], outcomes[answers.REFUSED]

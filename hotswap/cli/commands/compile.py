@@ -1,9 +1,11 @@
 """Compile a kernel in the tile language to a code object."""
 
+import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 
+from hotswap import lazy
 from hotswap.cli import files, kernel_options, process
 from hotswap.errors import BadInput, printable
 
@@ -23,11 +25,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    import json
-
-    from hotswap import compiler
-
     _check_paths(options)
+    compiler = lazy.compiler
     config = {name: kernel_options.value(text) for name, text in options.definitions}
     try:
         compiled = compiler.compile(compiler.load(options.source, options.kernel), options.target, config)

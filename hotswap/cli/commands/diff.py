@@ -2,7 +2,9 @@
 
 from argparse import ArgumentParser, Namespace
 
+from hotswap import lazy
 from hotswap.cli import files, process
+from hotswap.containers.comparison import Difference
 from hotswap.errors import BadInput
 
 
@@ -12,28 +14,24 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.listing import differences
-
     if files.are_trees(options.original, options.rewritten):
         return _compare_trees(options.original, options.rewritten)
-    for line in differences(files.read_object(options.original), files.read_object(options.rewritten)):
+    for line in lazy.listing.differences(
+        files.read_object(options.original), files.read_object(options.rewritten)
+    ):
         print(line)
     return process.DONE
 
 
 def _compare_trees(original: str, rewritten: str) -> int:
-    from hotswap.containers.comparison import Difference
-    from hotswap.listing import differences
-    from hotswap.trees.comparison import pairs
-
     status = process.DONE
-    for each in pairs(original, rewritten):
+    for each in lazy.comparison.pairs(original, rewritten):
         if isinstance(each, Difference):
             print(f"; {each.place}: {each.reason}")
         elif each.original != each.rewritten:
             print(f"; {each.place}")
             try:
-                for line in differences(each.original, each.rewritten):
+                for line in lazy.listing.differences(each.original, each.rewritten):
                     print(line)
             except BadInput as error:
                 process.complain(f"{each.place}: {error}")

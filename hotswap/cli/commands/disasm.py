@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 
+from hotswap import lazy
 from hotswap.cli import files, process
 from hotswap.errors import BadInput, printable
 
@@ -11,8 +12,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.listing import disassemble
-
     status = process.DONE
     for path, data in files.read_each(options.input):
         try:
@@ -21,7 +20,7 @@ def run(options: Namespace) -> int:
                     raise data
                 if path != options.input:
                     print(f"\n; {printable(path)}")
-                for line in disassemble(data):
+                for line in lazy.listing.disassemble(data):
                     print(line)
         except BadInput as error:
             process.complain(str(error))

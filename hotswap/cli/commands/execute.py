@@ -1,10 +1,13 @@
 """Run a ROCm program, rewriting its gfx1250 code as it is loaded on an A0 device."""
 
 import os
+import signal
 from argparse import REMAINDER, ArgumentParser, Namespace
 
 from hotswap.cli import process, rule_options
 from hotswap.errors import BadInput
+from hotswap.options import KINDS, add_arguments, to_text
+from hotswap.runtime import library
 
 # What a shell reports.
 CANNOT_RUN, NOT_FOUND = 126, 127
@@ -20,19 +23,15 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="load an object as it is if it cannot be rewritten; its results may then be wrong",
     )
-    parser.add_argument("--placement", choices=rule_options.PLACEMENTS, help="as for rewrite")
-    parser.add_argument("--k128", choices=rule_options.K128_FORMS, help="as for rewrite")
-    rule_options.configure(parser)
+    add_arguments(parser, [name for name in KINDS if name != "target"])  # The device decides the target.
     parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
 
 
 def run(options: Namespace) -> int:
-    import signal
-
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command or not command[0]:
         raise BadInput("say what to run: hotswap exec -- COMMAND")
-    rule_options.check(options)
+    rule_options.checked(options)
     environment = _inherited_environment()
     environment |= _variables(options, environment)
     # Python ignores these, and the program would inherit that.
@@ -57,8 +56,6 @@ def _inherited_environment() -> dict[str, str]:
 
 
 def _variables(options: Namespace, inherited: dict[str, str]) -> dict[str, str]:
-    from hotswap.runtime import library
-
     variables = {
         "HSA_TOOLS_LIB": _tools(library(), inherited.get("HSA_TOOLS_LIB", "")),
         "HSA_HOTSWAP_DISABLE": "1",
@@ -70,10 +67,8 @@ def _variables(options: Namespace, inherited: dict[str, str]) -> dict[str, str]:
         variables["HOTSWAP_STEPPING"] = options.stepping
     if options.allow_unpatched:
         variables["HOTSWAP_ALLOW_UNPATCHED"] = "1"
-    flags = [f"--{name} {value}" for name in ("placement", "k128") if (value := getattr(options, name))]
-    flags += [f"--{name} {rule}" for name in ("enable", "disable") for rule in getattr(options, name)]
-    if flags:
-        variables["HOTSWAP_OPTIONS"] = " ".join([*inherited.get("HOTSWAP_OPTIONS", "").split(), *flags])
+    if flags := to_text(options):
+        variables["HOTSWAP_OPTIONS"] = " ".join([*inherited.get("HOTSWAP_OPTIONS", "").split(), flags])
     return variables
 
 

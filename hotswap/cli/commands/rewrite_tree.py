@@ -5,31 +5,28 @@ import os
 import sys
 from argparse import Namespace
 
+import hotswap
+from hotswap.api.trees.outcome import TreeResult
+from hotswap.api.trees.walk import is_within
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, printable
-from hotswap.trees.outcome import TreeResult
-from hotswap.trees.rewriting import rewrite_tree
-from hotswap.trees.walk import is_within
+from hotswap.options import Options
 
 FORMAT = 1
 
 
-def run(options: Namespace, output: str) -> int:
+def run(options: Namespace, settings: Options, output: str) -> int:
     _check_paths(options, output)
     with Progress("rewriting") as progress:
-        result = rewrite_tree(
+        result = hotswap.rewrite_tree(
             options.input,
             None if options.in_place else output,
-            placement=options.placement,
-            k128=options.k128,
-            enable=options.enable,
-            disable=options.disable,
-            target=options.target,
             jobs=options.jobs,
             verify=options.verify,
             reports=options.report is not None,
             progress=progress.show,
+            **settings._asdict(),
         )
     for file in result.files:
         for warning in file.warnings:

@@ -1,7 +1,9 @@
 """List the rules: what each fixes, whether results stay bit-exact, and the evidence for it."""
 
+import json
 from argparse import ArgumentParser, Namespace
 
+from hotswap import lazy
 from hotswap.cli import process
 from hotswap.errors import printable
 
@@ -14,12 +16,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.rewriter.registry import all_rules
-
-    rules = all_rules()
+    rules = lazy.registry.all_rules()
     if options.json:
-        import json
-
         entries = [{field: getattr(rule, field) for field in FIELDS} for rule in rules]
         print(json.dumps({"format": FORMAT, "rules": entries}))
         return process.DONE

@@ -7,6 +7,7 @@ import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING, Any
 
+from hotswap import lazy
 from hotswap.cli import files, process
 from hotswap.cli.process import counted
 from hotswap.errors import BadInput, printable
@@ -38,16 +39,13 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.emulator.execution.launcher import STEP_LIMIT, launch
-    from hotswap.emulator.wave import Fault
-
     data = files.read(options.object)
     arrays: dict[str, NDArray[Any]] = {}
     arguments = [_argument(text, arrays) for text in options.arguments]
     before = {path: array.tobytes() for path, array in arrays.items()}
     try:
         with files.about(options.object):
-            result = launch(
+            result = lazy.launcher.launch(
                 data,
                 _only_kernel(data) if options.kernel is None else options.kernel,
                 grid=options.grid,
@@ -56,9 +54,9 @@ def run(options: Namespace) -> int:
                 lds_bytes=options.lds_bytes,
                 stepping=options.stepping,
                 seed=options.seed,
-                step_limit=STEP_LIMIT if options.step_limit is None else options.step_limit,
+                step_limit=lazy.launcher.STEP_LIMIT if options.step_limit is None else options.step_limit,
             )
-    except Fault as fault:
+    except lazy.wave.Fault as fault:
         process.complain(f"{options.object}: {fault}")
         return process.REFUSED
     changed = {path: _saved(array) for path, array in arrays.items() if array.tobytes() != before[path]}
@@ -77,17 +75,13 @@ def _extents(text: str) -> tuple[int, ...]:
 
 
 def _only_kernel(data: bytes) -> str:
-    from hotswap.elf import CodeObject
-
-    kernels = CodeObject(data).kernels
+    kernels = lazy.elf.CodeObject(data).kernels
     if len(kernels) != 1:
         raise BadInput(f"has {counted(len(kernels), 'kernel')}, so --kernel must name one")
     return kernels.name(0)
 
 
 def _argument(text: str, arrays: dict[str, NDArray[Any]]) -> Any:
-    import numpy as np
-
     if text.endswith(".npy"):
         # A file that is named twice is one array.
         path = next((path for path in arrays if files.same_file(path, text)), text)
@@ -99,8 +93,8 @@ def _argument(text: str, arrays: dict[str, NDArray[Any]]) -> Any:
     try:
         if typed := _TYPED_NUMBER.fullmatch(text):
             kind, bits = typed[1][0], int(typed[1][1:])
-            with np.errstate(over="raise"):
-                return np.dtype(f"{kind}{bits // 8}").type(
+            with lazy.numpy.errstate(over="raise"):
+                return lazy.numpy.dtype(f"{kind}{bits // 8}").type(
                     float(typed[2]) if kind == "f" else int(typed[2], 0)
                 )
         return int(text, 0) if re.fullmatch(r"[-+]?(\d+|0x\w+)", text) else float(text)
@@ -111,19 +105,15 @@ def _argument(text: str, arrays: dict[str, NDArray[Any]]) -> Any:
 
 
 def _array(path: str) -> NDArray[Any]:
-    import numpy as np
-
     data = files.read(path)
     try:
-        array: NDArray[Any] = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        array: NDArray[Any] = lazy.numpy.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
     except Exception as error:  # NumPy lets through whatever its parser of the header raises.
         raise BadInput(f"{path}: not an array of numbers in .npy format: {str(error)[:200]}") from None
     return array
 
 
 def _saved(array: NDArray[Any]) -> bytes:
-    import numpy as np
-
     file = io.BytesIO()
-    np.save(file, array, allow_pickle=False)
+    lazy.numpy.save(file, array, allow_pickle=False)
     return file.getvalue()

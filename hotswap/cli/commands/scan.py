@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
-import hotswap
+from hotswap import lazy
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.process import counted
 from hotswap.errors import BadInput, printable
+from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
     from hotswap import Scan
@@ -22,17 +24,17 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
-    rule_options.configure(parser)
+    add_arguments(parser, ("enable", "disable"))
 
 
 def run(options: Namespace) -> int:
-    rule_options.check(options)
+    settings = rule_options.checked(options)
     files.check_one_standard_input(options.inputs)
     status = process.DONE
     objects, errors = [], []
     for path, data in chain.from_iterable(map(files.read_each, options.inputs)):
         try:
-            found = _scan(path, data, options)
+            found = _scan(path, data, settings)
         except BadInput as error:
             process.complain(str(error))
             errors.append({"path": path, "message": str(error)})
@@ -45,19 +47,17 @@ def run(options: Namespace) -> int:
         for warning in found.warnings:
             process.complain(f"{path}: warning: {warning}")
     if options.json:
-        import json
-
         print(json.dumps({"format": FORMAT, "objects": objects, "errors": errors}))
     elif not objects and not errors:
         print("no gfx1250 code found")
     return process.BAD_INPUT if errors else status
 
 
-def _scan(path: str, data: bytes | BadInput, options: Namespace) -> Scan:
+def _scan(path: str, data: bytes | BadInput, settings: Options) -> Scan:
     with files.about(path):
         if isinstance(data, BadInput):
             raise data
-        return hotswap.scan(data, enable=options.enable, disable=options.disable)
+        return lazy.objects.scan_file(data, settings)
 
 
 def _entry(path: str, found: Scan) -> dict[str, object]:

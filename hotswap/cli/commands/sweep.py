@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from hotswap import lazy
 from hotswap.cli import kernel_options, process
-from hotswap.errors import BadInput, printable
+from hotswap.errors import printable
 
 if TYPE_CHECKING:
-    from hotswap.sweep import Row
+    from hotswap.cli.sweeping import Row
 
 FORMAT = 1
 BUILDS = ("b0", "repaired", "native")
@@ -21,28 +23,16 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from hotswap.compiler import Rejection
-    from hotswap.compiler.cases import Case
-    from hotswap.compiler.frontend import source
-    from hotswap.sweep import sweep
-
-    try:
-        values = source.run_file(options.source)
-    except Rejection as rejection:
-        raise BadInput(str(rejection)) from rejection
-    cases = [each for each in values if isinstance(each, Case) and options.kernel in (None, each.kernel.name)]
-    cases = cases or [Case(source.choose(options.source, values, options.kernel), "no case", {}, (), None)]
+    cases = lazy.sweeping.load_cases(options.source, options.kernel)
     overrides = {name: [*map(kernel_options.value, text.split(","))] for name, text in options.definitions}
     if not options.json:
         print(f"{'instructions':^28}\n{'b0':>8}{'repaired':>10}{'native':>10}{'VGPRs':>7}  result       item")
     rows = []
-    for row in (row for case in cases for row in sweep(case, overrides)):
+    for row in (row for case in cases for row in lazy.sweeping.sweep(case, overrides)):
         rows.append(row)
         if not options.json:
             print(_line(row), flush=True)
     if options.json:
-        import json
-
         print(json.dumps({"format": FORMAT, "rows": list(map(vars, rows))}, default=repr))
     has_any = any(row.status != "rejected" for row in rows)
     return process.DONE if has_any and not any(row.has_failed for row in rows) else process.REFUSED

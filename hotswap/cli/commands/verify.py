@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -27,8 +28,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     found = _check_paths(options.original, options.rewritten)
     if options.json:
-        import json
-
         lists = {
             name: [each._asdict() for each in getattr(found, name)] for name in ("failures", "unchecked")
         }

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from hotswap.api import rewrite, scan
+from hotswap.api.objects import rewrite, scan
 from hotswap.compiler import Compiled, Rejection, compile
 from hotswap.compiler.cases import Case
+from hotswap.compiler.frontend import source
 from hotswap.compiler.frontend.kernel import python_error
 from hotswap.elf import CodeObject
 from hotswap.emulator import launch
-from hotswap.errors import Error
+from hotswap.errors import BadInput, Error
 
 MOST_CONFIGS = 10_000
 
@@ -39,6 +40,16 @@ class Row:
     def has_failed(self) -> bool:
         """A configuration that does not compile is an answer, not a failure."""
         return self.status in ("wrong", "unplannable")
+
+
+def load_cases(path: str, kernel: str | None) -> list[Case]:
+    """A file without cases gives one that only compiles its kernel."""
+    try:
+        values = source.run_file(path)
+    except Rejection as rejection:
+        raise BadInput(str(rejection)) from rejection
+    cases = [each for each in values if isinstance(each, Case) and kernel in (None, each.kernel.name)]
+    return cases or [Case(source.choose(path, values, kernel), "no case", {}, (), None)]
 
 
 def sweep(case: Case, overrides: Mapping[str, Sequence[Any]]) -> Iterator[Row]:

@@ -3,12 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 
+from hotswap import lazy
 from hotswap.errors import BadInput, printable
 from hotswap.isa import opcode_mask
+from hotswap.options import Options
+from hotswap.rewriter.pipeline import ChosenRules
 from hotswap.rewriter.rule import Rule
 
 GROUP = "hotswap.rules"
@@ -24,9 +26,8 @@ def all_rules() -> tuple[Rule, ...]:
     return tuple(rules.values())
 
 
-def choose(enable: Iterable[str], disable: Iterable[str]) -> tuple[tuple[Rule, ...], tuple[Rule, ...]]:
-    """The rules to apply, and the default rules that are turned off."""
-    on, off = ({names} if isinstance(names, str) else set(names) for names in (enable, disable))
+def choose(options: Options) -> ChosenRules:
+    on, off = set(options.enable), set(options.disable)
     rules = all_rules()
     known = [rule.name for rule in rules]
     if unknown := sorted(map(str, (on | off) - set(known))):
@@ -34,16 +35,14 @@ def choose(enable: Iterable[str], disable: Iterable[str]) -> tuple[tuple[Rule, .
     if both := sorted(on & off):
         raise BadInput(f"the rule {both[0]} is both enabled and disabled")
     active = tuple(rule for rule in rules if (rule.default or rule.name in on) and rule.name not in off)
-    return active, tuple(rule for rule in rules if rule.default and rule.name in off)
+    return ChosenRules(active, tuple(rule for rule in rules if rule.default and rule.name in off))
 
 
 def _installed() -> list[tuple[str, Rule]]:
     if not _any_may_be_installed():
         return []
-    from importlib.metadata import entry_points
-
     found = []
-    for entry in sorted(entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
+    for entry in sorted(lazy.metadata.entry_points(group=GROUP), key=lambda entry: (entry.name, entry.value)):
         origin = printable(entry.value)
         # Going on without a rule that the user installed could pass an unrepaired object as done.
         try:

@@ -8,13 +8,16 @@ import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 from hotswap import containers
+from hotswap.api import registry
 from hotswap.containers.base import Buffer, Unmovable
 from hotswap.errors import BadInput, Refused, RefusedSite
+from hotswap.options import Options
 from hotswap.rewriter import pipeline, report
-from hotswap.rewriter.pipeline import Options
+from hotswap.rewriter.pipeline import Result
 
 REMEMBERED_BYTES = 512 << 20
 # Starting a process takes as long as rewriting this much, so less is done here.
@@ -32,38 +35,27 @@ class Done(NamedTuple):
     refused: tuple[RefusedSite, ...] = ()
 
 
-class Rewritten(NamedTuple):
-    """The outcome for one file."""
+def _whole_report(
+    objects: list[tuple[str, Done]], changed: bool, counts: dict[str, int], warnings: tuple[str, ...]
+) -> dict[str, Any]:
+    reports = [(place, done.report) for place, done in objects if done.report]
+    if [place for place, _ in reports] == [""]:
+        return reports[0][1]
+    is_exempt = bool(reports) and all(each["exempt"] for _, each in reports)
+    whole = report.empty_report(changed, is_exempt, warnings) | {"counts": counts}
+    for key in ("rounding", "kernels", "sites"):
+        whole[key] = [entry | {"member": place} for place, each in reports for entry in each[key]]
+    return whole
 
-    parts: list[Buffer] | None  # None if it is unchanged
-    objects: list[tuple[str, Done]]  # by place, and without their data
 
-    @property
-    def counts(self) -> dict[str, int]:
-        return dict(sum((Counter(done.counts) for _, done in self.objects), Counter()))
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        return tuple(
-            containers.place_of(place, each) for place, done in self.objects for each in done.warnings
-        )
-
-    def report(self) -> dict[str, Any]:
-        reports = [(place, done.report) for place, done in self.objects if done.report]
-        if [place for place, _ in reports] == [""]:
-            return reports[0][1]
-        is_exempt = bool(reports) and all(each["exempt"] for _, each in reports)
-        whole = report.empty_report(self.parts is not None, is_exempt, self.warnings) | {
-            "counts": self.counts
-        }
-        for key in ("rounding", "kernels", "sites"):
-            whole[key] = [entry | {"member": place} for place, each in reports for entry in each[key]]
-        return whole
+def _report_afresh(data: bytes, options: Options) -> dict[str, Any]:
+    """Keeping every object's analysis, in case of a report, would take more memory than the file."""
+    return Batch(options, with_reports=True).rewrite(data).report
 
 
 def _rewrite_object(data: bytes, options: Options, with_report: bool) -> Done:
     try:
-        result = pipeline.rewrite(data, options)
+        result = pipeline.rewrite(data, registry.choose(options), options)
     except Refused as refused:
         return Done(None, {}, (), None, refused.sites)
     changed = result.data if result.changed else None
@@ -101,7 +93,7 @@ class Batch:
             if pool:
                 pool.shutdown(cancel_futures=True)
 
-    def rewrite(self, data: Buffer, progress: Callable[[int, int], None] | None = None) -> Rewritten:
+    def rewrite(self, data: bytes, progress: Callable[[int, int], None] | None = None) -> Result:
         """Anything that holds no gfx1250 code is unchanged. One refused member refuses the whole file."""
         found: list[tuple[str, Done]] = []
 
@@ -127,7 +119,19 @@ class Batch:
         found.sort(key=lambda pair: (len(pair[0]), pair[0]))
         if refused := [site._replace(member=place) for place, done in found for site in done.refused]:
             raise Refused(refused)
-        return Rewritten(parts, found)
+        return self._result(data, parts, found)
+
+    def _result(self, data: bytes, parts: list[Buffer] | None, objects: list[tuple[str, Done]]) -> Result:
+        changed = parts is not None
+        counts = dict(sum((Counter(done.counts) for _, done in objects), Counter()))
+        warnings = tuple(
+            containers.place_of(place, each) for place, done in objects for each in done.warnings
+        )
+        if self._with_reports:
+            build_report = partial(_whole_report, objects, changed, counts, warnings)
+        else:
+            build_report = partial(_report_afresh, data, self._options)
+        return Result(parts or [data], changed, counts, warnings, build_report)
 
     def _object(self, data: bytes, options: Options) -> Done:
         key = hashlib.sha256(data).digest(), options
@@ -143,16 +147,23 @@ class Batch:
             try:
                 outcome.set_result(self._work_out(data, options))
             except BaseException as error:
+                self._forget(key)  # Memory that ran out now may suffice for the next copy.
                 outcome.set_exception(error)
         return outcome.result()
+
+    def _forget(self, key: tuple[bytes, Options]) -> None:
+        with self._lock:
+            if key in self._known:
+                self._known_bytes -= self._known.pop(key)[1]
 
     def _work_out(self, data: bytes, options: Options) -> Done:
         with self._lock:
             self._seen_bytes += len(data)
             # This process does one object at a time, so that a lone object starts no other.
             is_local = not self._under_way or self._seen_bytes < WORTH_A_PROCESS
-            self._under_way += is_local
-            if not is_local and self._processes is None:
+            if is_local:
+                self._under_way += 1
+            elif self._processes is None:
                 context = multiprocessing.get_context("spawn")
                 self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, _start_worker)
         try:
@@ -163,5 +174,6 @@ class Batch:
         except BrokenExecutor as error:
             raise BadInput("a worker process died, perhaps for lack of memory; try --jobs 1") from error
         finally:
-            with self._lock:
-                self._under_way -= is_local
+            if is_local:
+                with self._lock:
+                    self._under_way -= 1

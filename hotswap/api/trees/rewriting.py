@@ -3,48 +3,60 @@
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from typing import Any
 
 import hotswap
 from hotswap import atomic_file
-from hotswap.batch import ONE_AT_A_TIME, Batch
+from hotswap.api import registry
+from hotswap.api.batch import ONE_AT_A_TIME, Batch
+from hotswap.api.objects import takes_options
+from hotswap.api.trees import walk
+from hotswap.api.trees.outcome import FileResult, TreeResult
+from hotswap.api.trees.walk import Entry
 from hotswap.containers.base import Buffer
-from hotswap.errors import BadInput, Refused, printable
-from hotswap.rewriter.pipeline import Options
-from hotswap.trees import walk
-from hotswap.trees.outcome import FileResult, TreeResult
-from hotswap.trees.walk import Entry
+from hotswap.errors import BadInput, Refused, printable, unexpected
+from hotswap.options import from_keywords
+from hotswap.rewriter.pipeline import Result
 
 # Larger files take turns, so that memory does not grow with the jobs. Their members still share the jobs.
 LARGE_BYTES = 64 << 20
 
 
+class _Stopped(Exception):
+    """Carries what the caller's `progress` raised, which is no failure of the file at hand."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+@takes_options
 def rewrite_tree(
     source: walk.Path,
     destination: walk.Path | None = None,
     *,
-    placement: str = "auto",
-    k128: str = "split",
-    enable: Iterable[str] = (),
-    disable: Iterable[str] = (),
-    target: str = "gfx1250",
     jobs: int = 1,
     verify: bool = False,
     reports: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    **options: Any,
 ) -> TreeResult:
     """Rewrite all gfx1250 code under `source`: into `destination`, or in place if there is none."""
-    options = Options.checked(placement, k128, enable, disable, target)
+    checked = from_keywords(**options)
+    registry.choose(checked)  # so that a wrong name is not blamed on each file
     if not isinstance(jobs, int) or jobs < 1:
         raise BadInput(f"jobs must be a whole number from 1 up, not {jobs!r}")
     tree = walk.walk(source)
     if destination is not None:
         _make_destination(tree.root, os.fspath(destination))
-    with Batch(options, jobs=jobs, with_reports=reports) as batch:
+    with Batch(checked, jobs=jobs, with_reports=reports) as batch:
         job = _Job(tree, destination, batch, progress, verify=verify, reports=reports)
-        return TreeResult(tuple(sorted(job.run(jobs), key=lambda file: file.path)))
+        try:
+            return TreeResult(tuple(sorted(job.run(jobs), key=lambda file: file.path)))
+        except _Stopped as stopped:
+            raise stopped.error from None
 
 
 def _make_destination(source: str, destination: str) -> None:
@@ -135,8 +147,9 @@ class _Job:
             os.chmod(output, stat.S_IMODE(entry.status.st_mode))
             return ()
         os.symlink(os.readlink(self._tree.locate(entry.path)), output)
-        leads_back = walk.is_within(output, self._tree.root)
-        return ("the link still leads into the input, which is not rewritten",) * leads_back
+        if walk.is_within(output, self._tree.root):
+            return ("the link still leads into the input, which is not rewritten",)
+        return ()
 
     def _file(self, entry: Entry) -> FileResult:
         size, shown = entry.status.st_size, 0
@@ -146,8 +159,11 @@ class _Job:
             with self._counting:
                 reached = size * done // total
                 self._done, shown = self._done + reached - shown, reached
-                if self._progress:
-                    self._progress(self._done, self._total)
+                try:
+                    if self._progress:
+                        self._progress(self._done, self._total)
+                except Exception as error:
+                    raise _Stopped(error) from error
 
         with self._large if size > LARGE_BYTES else nullcontext():
             result, parts = self._rewrite(entry, advance)
@@ -162,7 +178,7 @@ class _Job:
 
     def _rewrite(
         self, entry: Entry, progress: Callable[[int, int], None]
-    ) -> tuple[FileResult, list[Buffer] | None]:
+    ) -> tuple[FileResult, Sequence[Buffer] | None]:
         """And the new contents, if there are any."""
         path, source = entry.path, self._tree.locate(entry.path)
         try:
@@ -171,17 +187,22 @@ class _Job:
                     return FileResult(path, "other", {}), None
                 data = walk.read(source)
                 done = self._batch.rewrite(data, progress)
-                if self._verify and (reasons := _doubts(data, done.parts)):
+                if self._verify and (reasons := _doubts(data, done)):
                     return FileResult(path, "refused", {}, reasons), None
         except Refused as refusal:
             return FileResult(path, "refused", {}, tuple(map(str, refusal.sites))), None
         except BadInput as error:
             return FileResult(path, "unreadable", {}, (str(error),)), None
-        status = "unchanged" if done.parts is None else "rewritten"
-        report = done.report() if self._reports else None
-        return FileResult(path, status, done.counts, (), done.warnings, report), done.parts
+        except _Stopped:
+            raise
+        except Exception as error:
+            return FileResult(path, "unreadable", {}, (unexpected(error),)), None
+        report = done.report if self._reports else None
+        if not done.changed:
+            return FileResult(path, "unchanged", done.counts, (), done.warnings, report), None
+        return FileResult(path, "rewritten", done.counts, (), done.warnings, report), done.parts
 
-    def _write(self, entry: Entry, parts: list[Buffer] | None) -> None:
+    def _write(self, entry: Entry, parts: Sequence[Buffer] | None) -> None:
         if parts is None and self._in_place:
             return
         output = self._output(entry)
@@ -192,7 +213,7 @@ class _Job:
             os.utime(output, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
 
 
-def _doubts(original: bytes, parts: list[Buffer] | None) -> tuple[str, ...]:
+def _doubts(original: bytes, done: Result) -> tuple[str, ...]:
     with ONE_AT_A_TIME:
-        found = hotswap.verify(original, original if parts is None else b"".join(parts))
+        found = hotswap.verify(original, done.data)
     return tuple(f"not verified: {each}" for each in (*found.failures, *found.unchecked))

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from itertools import zip_longest
 
 from hotswap import containers
+from hotswap.api.trees import walk
+from hotswap.api.verification import verify
 from hotswap.containers.comparison import Difference, Pair
 from hotswap.errors import BadInput, printable
-from hotswap.trees import walk
-from hotswap.verification import verify
 from hotswap.verifier.verdict import Failure, Verification
 
 Progress = Callable[[int, int], None]
@@ -55,7 +55,8 @@ def pairs(
             progress(count, len(before.entries))
         place, other = printable(entry.path), others.pop(entry.path, None)
         if other is None:
-            yield from [Difference(place, "it is missing")] * (entry.kind in KEPT_KINDS)
+            if entry.kind in KEPT_KINDS:
+                yield Difference(place, "it is missing")
         elif other.kind != entry.kind:
             yield Difference(place, "it is no longer the same kind of file")
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from hotswap import containers
+from hotswap.api import buffers
 from hotswap.containers.comparison import Pair, pairs
 from hotswap.verifier.verdict import Failure, Verification
 from hotswap.verifier.verify import verify as verify_object
@@ -15,7 +16,8 @@ def verify(
 
     `progress` is called now and then with how much of the current object has been compared, and its total.
     """
-    if not (isinstance(original, bytes | bytearray | memoryview) and containers.recognises(original)):
+    original, rewritten = buffers.snapshot(original), buffers.snapshot(rewritten)
+    if not containers.recognises(original):
         return verify_object(original, rewritten, progress=progress)
     failures: list[Failure] = []
     unchecked: list[Failure] = []

@@ -25,7 +25,8 @@ def _line(image: Image, index: int) -> str:
 
 def disassemble(data: bytes) -> Iterator[str]:
     for place, contents in containers.objects(data) if containers.recognises(data) else [("", data)]:
-        yield from ("", f"; {place}") * bool(place)
+        if place:
+            yield from ("", f"; {place}")
         with containers.within(place):
             yield from _disassemble(contents)
 
@@ -37,7 +38,8 @@ def differences(original: bytes, rewritten: bytes) -> Iterator[str]:
         if not isinstance(each, Pair):
             yield f"; {containers.place_of(each.place, each.reason)}"
         elif each.original != each.rewritten or not each.place:
-            yield from [f"; {each.place}"] * bool(each.place)
+            if each.place:
+                yield f"; {each.place}"
             with containers.within(each.place):
                 yield from _differences(each.original, each.rewritten)
 

@@ -1,0 +1,1 @@
+"""Joins the containers and the rules to the rewriter and the verifier. `hotswap` exports its calls."""

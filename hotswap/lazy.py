@@ -1,0 +1,54 @@
+"""Modules that are imported on first use: `lazy.batch.Batch` imports `hotswap.api.batch`.
+
+Start-up time is load time for a program that waits on a rewrite. A module is listed here if it takes over
+5 ms to import and some user of its importer never needs it. `python -X importtime` gives the figures.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from importlib import metadata as metadata
+
+    import numpy as numpy
+
+    from hotswap import compiler as compiler
+    from hotswap import elf as elf
+    from hotswap.api import batch as batch
+    from hotswap.api import objects as objects
+    from hotswap.api import registry as registry
+    from hotswap.api.trees import comparison as comparison
+    from hotswap.cli import listing as listing
+    from hotswap.cli import sweeping as sweeping
+    from hotswap.elf import headers as headers
+    from hotswap.emulator import wave as wave
+    from hotswap.emulator.execution import launcher as launcher
+    from hotswap.runtime import answers as answers
+    from hotswap.runtime import cache as cache
+
+MODULES = {
+    # 10 to 20 ms each, which the rewrite of a bare object is spared.
+    "batch": "hotswap.api.batch",
+    "metadata": "importlib.metadata",
+    # These bring NumPy, 60 ms or more, which `--help`, `exec` and `config` are spared.
+    "answers": "hotswap.runtime.answers",
+    "cache": "hotswap.runtime.cache",
+    "comparison": "hotswap.api.trees.comparison",
+    "compiler": "hotswap.compiler",
+    "elf": "hotswap.elf",
+    "headers": "hotswap.elf.headers",
+    "launcher": "hotswap.emulator.execution.launcher",
+    "listing": "hotswap.cli.listing",
+    "numpy": "numpy",
+    "objects": "hotswap.api.objects",
+    "registry": "hotswap.api.registry",
+    "sweeping": "hotswap.cli.sweeping",
+    "wave": "hotswap.emulator.wave",
+}
+
+if not TYPE_CHECKING:  # A type checker would take any name for valid.
+
+    def __getattr__(name: str) -> object:
+        if name not in MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(MODULES[name])
