@@ -12,7 +12,7 @@ from hotswap.elf.kernels import DESCRIPTOR, ENTRY_ALIGNMENT, SUFFIX, Descriptor
 from hotswap.elf.metadata import NOTE_HEADER, NT_AMDGPU_METADATA
 from hotswap.elf.records import HEADER, PF_R, PF_X, SECTION, SEGMENT, SYMBOL, Section, Segment, align
 
-CODE_END, TAIL_WORDS = 0xBF9F0000, 96  # s_code_end fills what the instruction prefetcher may read
+TAIL_WORDS = 96  # of s_code_end, to fill what the instruction prefetcher may read
 CACHE_LINE, PAGE = 128, 0x1000
 ABI_VERSION = 4  # code object version 6
 ANY_XNACK_AND_SRAMECC = 0x500
@@ -95,7 +95,7 @@ def _contents(
         ".hash": struct.pack("<6I", 1, len(rows), 1, 0, 2, 0),  # one bucket, which chains both symbols
         ".dynstr": strings,
         ".rodata": record.tobytes(),
-        ".text": code + struct.pack("<I", CODE_END) * (-len(code) % CACHE_LINE // 4 + TAIL_WORDS),
+        ".text": code + struct.pack("<I", records.S_CODE_END) * (-len(code) % CACHE_LINE // 4 + TAIL_WORDS),
         ".dynamic": b"".join(struct.pack("<QQ", *entry) for entry in tags.items()),
         ".symtab": symbols,
         ".shstrtab": _NAMES,

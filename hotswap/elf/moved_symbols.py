@@ -8,10 +8,19 @@ from numpy.typing import NDArray
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.layout import Layout
-from hotswap.elf.records import RELA, SHT_RELA, SHT_SYMTAB, STT_FUNC, STT_NOTYPE, SYMBOL, Integers, Section
+from hotswap.elf.records import (
+    RELA,
+    S_CODE_END,
+    SHT_RELA,
+    SHT_SYMTAB,
+    STT_FUNC,
+    STT_NOTYPE,
+    SYMBOL,
+    Integers,
+    Section,
+)
 from hotswap.elf.symbols import R_AMDGPU_RELATIVE64
 
-S_CODE_END = 0xBF9F0000
 LONGEST_ENTRY_JUMP = 7  # words
 
 

@@ -18,6 +18,9 @@ SYMBOL = np.dtype(
 )
 RELA = np.dtype([("offset", "<i8"), ("type", "<u4"), ("symbol", "<u4"), ("addend", "<i8")])
 
+# The padding in code sections. This package lies below `isa`, and so names these itself.
+S_CODE_END, S_NOP = 0xBF9F0000, 0xBF800000
+
 PT_LOAD, PT_NOTE, PT_PHDR = 1, 4, 6
 PF_X, PF_R = 1, 4
 SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA = 0, 1, 2, 3, 4

@@ -11,9 +11,9 @@ from hotswap.compiler.machine.occupancy import occupancy
 from hotswap.compiler.machine.packets import Packet
 from hotswap.compiler.regalloc.allocation import Allocation
 from hotswap.compiler.rejection import Rejection
-from hotswap.elf.builder import CODE_END, TAIL_WORDS, build
+from hotswap.elf.builder import TAIL_WORDS, build
 from hotswap.isa import NULL, Register, Sgpr, Vgpr, encode, op
-from hotswap.isa.hardware import VCC
+from hotswap.isa.hardware import S_CODE_END, VCC
 
 BRANCH_REACH = 1 << 17  # bytes
 FIRST_TTMP = 108
@@ -45,8 +45,13 @@ class Frame:
             elif instruction:
                 text = f"{instruction.name} {target}" if target else str(instruction)
                 lines.append(f"    {text:<48} ; {reason}" if reason else f"    {text}")
-        lines += [f".size {name}, .-{name}", f".p2alignl 7, {CODE_END:#x}"]
-        lines += [f".fill {TAIL_WORDS}, 4, {CODE_END:#x}", ".rodata", ".p2align 6", f".amdhsa_kernel {name}"]
+        lines += [f".size {name}, .-{name}", f".p2alignl 7, {S_CODE_END:#x}"]
+        lines += [
+            f".fill {TAIL_WORDS}, 4, {S_CODE_END:#x}",
+            ".rodata",
+            ".p2align 6",
+            f".amdhsa_kernel {name}",
+        ]
         lines += [f"    {each}" for each in abi.directives(self.function, self._vgprs, self._sgprs)]
         lines += [".end_amdhsa_kernel", ".amdgpu_metadata", abi.yaml(self._metadata), ".end_amdgpu_metadata"]
         return "\n".join([*lines, ""])

@@ -11,7 +11,7 @@ DWARF_PREFIXES = (".debug_", ".zdebug_", ".gdb_index", ".gnu_debuglink", ".gnu_d
 
 
 def follow_code(obj: CodeObject, layout: Layout, moves: CodeMap) -> list[str]:
-    """Returns the warnings. A reader is imported only for an object that needs it."""
+    """Returns the warnings. A reader takes milliseconds to import, so that is done only when needed."""
     warnings = []
     sections = [section for section in obj.sections if section.file_size and not section.is_code]
     frames = [section for section in sections if section.name in FRAME_SECTIONS]

@@ -69,6 +69,7 @@ def move_dwarf(obj: CodeObject, layout: Layout, code_map: CodeMap, sections: lis
 
 
 def _move_units(old: dict[str, bytes], moves: Moves, line_offsets: dict[int, int]) -> dict[str, bytes]:
+    # Many objects have line tables alone, and this import would double the time to load their reader.
     from hotswap.elf.debug.units import move_units
 
     if old.keys() & NAMING_LINE_TABLES and any(before != after for before, after in line_offsets.items()):

@@ -7,8 +7,9 @@ import numpy as np
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.debug.reader import Unsupported
+from hotswap.elf.records import S_CODE_END, S_NOP
 
-PADDING = (0xBF9F0000, 0xBF800000, 0)  # s_code_end, s_nop and the linker's fill
+PADDING = (S_CODE_END, S_NOP, 0)  # the linker fills with zero
 # Records can share lists and tables, so without a limit the work could be the square of their size.
 STEPS_FOR_EACH_BYTE = 16
 

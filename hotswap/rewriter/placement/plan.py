@@ -2,19 +2,26 @@
 
 Appended code is: what inline placement could not fit elsewhere, then the pool of trampolines, then a guard.
 Addresses count words here.
+
+Invariant: every edit that grows is in a function that is inline or in a trampoline, never both. Only `write`
+changes the object.
 """
 
 import numpy as np
 
 from hotswap.elf import Editor, Room
 from hotswap.errors import Refused, RefusedSite
+from hotswap.isa.hardware import S_CODE_END, S_NOP
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.text import GUARD, S_CODE_END, S_NOP
-from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, ranges
+from hotswap.rewriter.analysis.text import GUARD
+from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, ranges
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement import jumps
-from hotswap.rewriter.placement.inline.layout import LEAST_GUARD, Inline
-from hotswap.rewriter.placement.inline.obstacles import Extents, Obstacles
+from hotswap.rewriter.placement.inline.arrangement import LEAST_GUARD
+from hotswap.rewriter.placement.inline.extents import Extents
+from hotswap.rewriter.placement.inline.layout import Inline, Prepared, prepare
+from hotswap.rewriter.placement.inline.obstacles import Obstacles
+from hotswap.rewriter.placement.jumps import Borrowed
 from hotswap.rewriter.placement.trampolines.pool import Pool, Trampoline
 
 
@@ -37,6 +44,7 @@ class Placement:
         self.inline: Inline | None = None
         self.is_inline = np.zeros(len(program.functions), np.bool_)
         self.reasons: dict[int, str] = {}  # why each of some functions is not inline
+        self._prepared: Prepared | None = None
         self._pool: Pool | None = None
         self._room: Room | None = None
         self._start = self._end = 0  # of the appended code
@@ -49,7 +57,7 @@ class Placement:
         if choice != "trampoline":
             self._extents = Extents(program)
             self._obstacles = Obstacles(program, self._extents)
-            self.reasons = self._obstacles.reasons
+            self.reasons = dict(self._obstacles.reasons)
         *tight, unlimited = rooms
         # An opaque function of unknown size would seem to take in any code added to its section.
         last = len(program.functions) - 1
@@ -67,8 +75,9 @@ class Placement:
 
     def borrowed_sgprs(self) -> list[tuple[int, int]]:
         """Instructions at which jumps use SGPRs, and which."""
-        by_trampolines = [(each.first, each.scratch) for each in self.trampolines if each.scratch]
-        return by_trampolines + (self.inline.borrowed if self.inline else [])
+        by_trampolines = [Borrowed(each.first, each.scratch) for each in self.trampolines if each.scratch]
+        by_entries = self.inline.borrowed if self.inline else []
+        return [*by_trampolines, *by_entries]
 
     def write(self, editor: Editor) -> None:
         text = self._program.text
@@ -113,37 +122,50 @@ class Placement:
         return 4 * (growth - int((self._extents.limits - self._extents.ends)[owners].sum()))
 
     def _plan(self) -> None:
-        program, draft = self._program, self._edits.draft
+        """Lay out everything that grows, appending from the start of the present room."""
+        program, end = self._program, self._start
         # The last words of the code, whatever they are, must not seem to run on into what is appended.
-        end = self._start + int(program.flow.falls[len(program.code) - len(GUARD) - 1])
-        self._plan_inline(end)
-        needs_guard = bool(self.inline and self.inline.needs_guard)
-        end, guard = self.inline.end if self.inline else end, LEAST_GUARD
-        left = self._grown[~self.is_inline[self._owners]]
-        self._pool = Pool(program, draft, left, end, self.is_inline) if len(left) else None
-        if self._pool:
-            end += len(self._pool)
-            guard = max(guard, int(program.object.kernels.prefetch_bytes.max(initial=0)) // 4)
-        self._end = end + guard if needs_guard or self._pool else self._start
+        if program.flow.falls[len(program.code) - len(GUARD) - 1]:
+            end += 1
+        if self._choice != "trampoline":
+            self.inline = self._plan_inline(end)
+        self.is_inline = np.zeros(len(program.functions), np.bool_)
+        if self.inline:
+            self.is_inline[self.inline.functions] = True
+            end = self.inline.end
 
-    def _plan_inline(self, start: int) -> None:
-        """A layout may show that some of its functions cannot be inline after all, and is then done again."""
+        left = self._grown[~self.is_inline[self._owners]]
+        self._pool = Pool(program, self._edits.draft, left, end, self.is_inline) if len(left) else None
+        if self._pool:
+            prefetched = int(program.object.kernels.prefetch_bytes.max(initial=0)) // 4
+            self._end = end + len(self._pool) + max(LEAST_GUARD, prefetched)
+        elif self.inline and self.inline.needs_guard:
+            self._end = end + LEAST_GUARD
+        else:
+            self._end = self._start
+
+    def _plan_inline(self, start: int) -> Inline | None:
+        """A layout with no obstacles. Each round that finds one rules out a function, so the rounds end."""
         program = self._program
-        while self._choice != "trampoline":
-            is_inline = flagged(self._owners, len(program.functions))
-            is_inline[indices(list(self.reasons))] = False
-            if self._choice == "inline" and len(stuck := self._grown[~is_inline[self._owners]]):
-                raise Refused(map(self._refusal, stuck.tolist()))
-            if (is_inline != self.is_inline).any():
-                self.is_inline, self.inline = is_inline, None
-                if is_inline.any():
-                    self.inline = Inline(
-                        program, self._edits.draft, self._extents, self._obstacles, is_inline
-                    )
-            if self.inline:
-                self.inline.settle(start)
-            if not is_inline[indices(list(self.reasons))].any():
-                return
+        while (is_inline := self._candidates()).any():
+            if self._prepared is None or (self._prepared.is_inline != is_inline).any():
+                self._prepared = prepare(program, self._edits.draft, is_inline)
+            layout = Inline(program, self._extents, self._obstacles, self._prepared, start)
+            if not layout.obstacles:
+                return layout
+            for obstacle in layout.obstacles:
+                for function in obstacle.functions.tolist():
+                    self.reasons.setdefault(function, obstacle.reason)
+        return None
+
+    def _candidates(self) -> Flags:
+        """The functions that grow and have not been ruled out. Refuses if all must be inline."""
+        is_inline = flagged(self._owners, len(self._program.functions))
+        is_inline[indices(list(self.reasons))] = False
+        stuck = self._grown[~is_inline[self._owners]]
+        if self._choice == "inline" and len(stuck):
+            raise Refused(map(self._refusal, stuck.tolist()))
+        return is_inline
 
     def _refusal(self, index: int) -> RefusedSite:
         reason = self.reasons[int(self._program.functions.of(indices([index]))[0])]

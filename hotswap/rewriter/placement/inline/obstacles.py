@@ -1,4 +1,10 @@
-"""Why a function cannot be laid out afresh: a reference into or out of it is unknown, or cannot be fixed."""
+"""Why a function cannot be laid out afresh: a reference into or out of it is unknown, or cannot be fixed.
+
+Invariant: a function with no reason here is entered from outside only at its start, holds no data, and
+depends on its own address only in ways that `fixups` repairs. A layout may find further obstacles.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,38 +12,24 @@ from hotswap.elf.records import SHT_SYMTAB
 from hotswap.rewriter.analysis.orphans import IS_NOP, orphans
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.transfers import Transfer
-from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices
+from hotswap.rewriter.arrays import Indices, find, flagged, indices
+from hotswap.rewriter.placement.inline.extents import Extents
 from hotswap.rewriter.placement.inline.fixups import only_prefetches
 
 
-class Extents:
-    """Where each function's own words end, and where the space that it may fill does, as positions."""
-
-    def __init__(self, program: Program) -> None:
-        code, flow, functions, text = program.code, program.flow, program.functions, program.text
-        unreached = np.flatnonzero(~flow.reachable & (flow.kinds != Transfer.FILL))
-        self.strays = unreached[~IS_NOP[code.opcodes[unreached]]]  # neither code that runs nor padding
-        lasts = np.append(np.flatnonzero(flow.reachable[:-1] & ~flow.reachable[1:]), self.strays)
-        lasts = np.append(lasts, (functions.ends - 1)[flow.reachable[functions.ends - 1]])
-        # A branch that is never taken may lead to padding, and must not come to lead into other code.
-        lasts = np.append(lasts, flow.targets[~flow.reachable[flow.targets]])
-        self.lasts = functions.firsts.copy()
-        np.maximum.at(self.lasts, functions.of(lasts), lasts)
-        self.ends: Indices = code.starts[self.lasts] + code.lengths[self.lasts]
-        section = np.searchsorted(text.section_starts, functions.starts, "right") - 1
-        section_ends = (text.section_starts + text.section_lengths)[section]
-        self.limits: Indices = np.minimum(np.append(functions.starts[1:], len(text.words)), section_ends)
-        self.ends_section: Flags = self.limits == section_ends
+class Obstacle(NamedTuple):
+    functions: Indices
+    reason: str
 
 
 class Obstacles:
     def __init__(self, program: Program, extents: Extents) -> None:
         self._program = program
-        self.reasons: dict[int, str] = {}
+        self.reasons: dict[int, str] = {}  # the first that was found for each function
         flow, functions, code_object = program.flow, program.functions, program.object
 
-        self.add(flow.opaque, "it has a computed jump")
-        self.add(np.flatnonzero(~functions.is_named), "no symbol says where it starts")
+        self._add(flow.opaque, "it has a computed jump")
+        self._add(np.flatnonzero(~functions.is_named), "no symbol says where it starts")
         self._at(code_object.data_in_code[:, 0], "it holds data")
         self._at(code_object.data_in_code[:, 1] - 1, "it holds data")
         self._within(
@@ -63,15 +55,15 @@ class Obstacles:
         self.is_referenced = flagged(functions.at(named[is_entry]), len(functions)) | ~functions.is_kernel
         self.can_name_copies = any(section.type == SHT_SYMTAB for section in code_object.sections)
 
-    def add(self, functions: Indices, reason: str) -> None:
+    def _add(self, functions: Indices, reason: str) -> None:
         for function in set(functions.tolist()):
             self.reasons.setdefault(function, reason)
 
     def _within(self, instructions: Indices, reason: str) -> None:
-        self.add(self._program.functions.of(instructions), reason)
+        self._add(self._program.functions.of(instructions), reason)
 
     def _at(self, addresses: Indices, reason: str) -> None:
-        self.add(self._program.functions.at(addresses), reason)
+        self._add(self._program.functions.at(addresses), reason)
 
     def _hold_unmarked_data(self, strays: Indices) -> None:
         """Dead code can move with its function. Anything else is taken for data, which never moves."""
@@ -96,9 +88,8 @@ class Obstacles:
             if found.prefetches:
                 self._within(indices([found.start]), "the address that it prefetches from has another use")
             kept.append(found.address)
-            if (found.is_variable or found.is_read_from) and program.text.positions(
-                indices([found.address & ~3])
-            ) >= 0:
+            is_base = found.is_variable or found.is_read_from
+            if is_base and program.text.positions(indices([found.address & ~3])) >= 0:
                 self._at(indices([found.address]), "code reads from it, or adds to its address")
         followed = indices([found.start for found in flow.sequences])
         starts = flow.of_kind(Transfer.GET_PC)

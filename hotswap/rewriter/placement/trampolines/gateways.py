@@ -4,6 +4,9 @@ Such a site becomes `s_call_i64`, which takes one word and leaves the site's add
 a *gateway* nearby, which adds a constant and jumps. That lands each site of the gateway's group on a *slot*,
 an `s_branch` to its body, in a table that mirrors the sites' positions. A gateway lives in the dead tail of
 another window, its *host*, so nothing depends on padding.
+
+Invariant: the sites of a group share a section and a free pair, and each reaches the gateway. No two slots of
+a page coincide, and each reaches its body.
 """
 
 from bisect import bisect_left
@@ -11,6 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.placement import jumps
 from hotswap.rewriter.placement.trampolines.windows import WIDEST_SEARCH, Window, Windows
 
 # In words. A table and the bodies beside it must all lie within the reach of a slot.
@@ -19,7 +23,12 @@ PAGE_BODIES = 20_000
 PAGE_SHIFTS = 4_000
 HOST_DISTANCE = 0x7FFF - 16 * WIDEST_SEARCH  # leaves room for a host to widen, and for its gateways
 HOST_GATEWAYS = 32
-RETURN_WORDS = 5
+RETURN_WORDS = jumps.WIDE_FAR_WORDS
+
+
+def seat_offset(seat: int, jump: int) -> int:
+    """Of a gateway in its host, whose own far jump takes `jump` words. A gateway has no `s_get_pc_i64`."""
+    return jump + (jump - 1) * seat
 
 
 @dataclass
@@ -41,11 +50,10 @@ class Group:
 def form_groups(program: Program, windows: Windows, small: list[Window]) -> list[Group]:
     groups: list[Group] = []
     recent: list[Group] = []
-    positions, _, _, lengths = windows.measure(small)
-    sections = program.text.section_starts.searchsorted(positions, "right").tolist()
-    for row, (window, position, length) in enumerate(
-        zip(small, positions.tolist(), lengths.tolist(), strict=True)
-    ):
+    measures = windows.measure(small)
+    positions, lengths = measures.positions.tolist(), measures.body_lengths.tolist()
+    sections = program.text.section_starts.searchsorted(measures.positions, "right").tolist()
+    for row, (window, position, length) in enumerate(zip(small, positions, lengths, strict=True)):
         if row and sections[row] != sections[row - 1]:
             recent = []
         recent = [group for group in recent if position - group.positions[0] < GROUP_SPAN]
@@ -69,32 +77,35 @@ def find_hosts(program: Program, windows: Windows, groups: list[Group], far: lis
     seats: Counter[int] = Counter()
 
     def room_for_another(host: Window) -> int:
-        return jump + (jump - 1) * (seats[id(host)] + 1)
+        return seat_offset(seats[id(host)] + 1, jump)
 
     def position(window: Window) -> int:
         return int(starts[window.first])
+
+    def choose_host(reach: range) -> Window | None:
+        first, end = (bisect_left(hosts, bound, key=position) for bound in (reach.start, reach.stop))
+        near = [host for host in hosts[first:end] if seats[id(host)] < HOST_GATEWAYS]
+        for host in near:
+            if windows.size(host) >= room_for_another(host):
+                return host
+        for host in near:
+            # Widening moves the start of a window, and with it any gateway that is already there.
+            if not seats[id(host)] and windows.widen(host, room_for_another(host), or_less=False):
+                return host
+        if new := windows.open_new(reach, seat_offset(1, jump)):
+            hosts.insert(bisect_left(hosts, position(new), key=position), new)
+            far.append(new)
+        return new
 
     for group in groups:
         section = int(text.section_starts.searchsorted(group.positions[0], "right")) - 1
         low = int(text.section_starts[section])
         high = low + int(text.section_lengths[section])
-        reach = range(
-            max(low, group.positions[-1] - HOST_DISTANCE), min(high, group.positions[0] + HOST_DISTANCE)
+        group.host = choose_host(
+            range(
+                max(low, group.positions[-1] - HOST_DISTANCE), min(high, group.positions[0] + HOST_DISTANCE)
+            )
         )
-        near = hosts[
-            bisect_left(hosts, reach.start, key=position) : bisect_left(hosts, reach.stop, key=position)
-        ]
-        near = [host for host in near if seats[id(host)] < HOST_GATEWAYS]
-        roomy = (host for host in near if windows.size(host) >= room_for_another(host))
-        # Widening moves the start of a window, and with it any gateway that is already there.
-        widened = (
-            h for h in near if not seats[id(h)] and windows.widen(h, room_for_another(h), or_less=False)
-        )
-        group.host = next(roomy, None) or next(widened, None)
-        if group.host is None and (host := windows.open_new(reach, 2 * jump - 1)):
-            hosts.insert(bisect_left(hosts, position(host), key=position), host)
-            far.append(host)
-            group.host = host
         group.seat = seats[id(group.host)]
         seats[id(group.host)] += 1
 

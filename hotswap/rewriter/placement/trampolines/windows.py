@@ -2,10 +2,13 @@
 
 A *window* is a run of instructions that control enters only at the top, none of which depends on its own
 address. Its words are overwritten by a jump, and its *body*, the same run in the draft, runs elsewhere.
+
+Invariant: windows never overlap and only ever widen. Only a site may be a jump, and it ends its window.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,42 +33,65 @@ class Window:
     exit_pairs: int = 0
 
 
+class Edge(NamedTuple):
+    """An instruction before which a window could start or end, and the pairs that are free there."""
+
+    instruction: int
+    pairs: int
+
+
+class Measures(NamedTuple):
+    """A row for each of some windows, in words."""
+
+    positions: Indices  # in the text
+    sizes: Indices
+    body_positions: Indices  # in the draft
+    body_lengths: Indices  # a jump that ends the window is not copied
+
+
+def _movable(program: Program, draft: Draft, is_inline: Flags) -> Flags:
+    """The instructions that a window may take in beside its sites."""
+    flow = program.flow
+    movable: Flags = flow.reachable & (flow.kinds == Transfer.NONE) & (program.code.opcodes != 0)
+    movable &= np.repeat(~is_inline, program.functions.ends - program.functions.firsts)
+    # A jump in the middle of an address computation would hide its result from later analysis.
+    for found in flow.sequences:
+        movable[found.start : found.transfer or max(found.steps, default=0) + 1] = False
+    for found in flow.gateways:
+        movable[indices(found.steps)] = False
+    clauses = flow.select(IS_CLAUSE)
+    kept = clauses[find(draft.sites, clauses) < 0]
+    movable[kept] = movable[clause_members(program, kept)[0]] = False
+    return movable
+
+
 class Windows:
     def __init__(self, program: Program, draft: Draft, sites: Indices, is_inline: Flags) -> None:
         self._program, self._draft = program, draft
-        flow = program.flow
-        movable = flow.reachable & (flow.kinds == Transfer.NONE) & (program.code.opcodes != 0)
-        movable &= np.repeat(~is_inline, program.functions.ends - program.functions.firsts)
-        # A jump in the middle of an address computation would hide its result from later analysis.
-        for found in flow.sequences:
-            movable[found.start : found.transfer or max(found.steps, default=0) + 1] = False
-        for found in flow.gateways:
-            movable[indices(found.steps)] = False
-        clauses = flow.select(IS_CLAUSE)
-        kept = clauses[find(draft.sites, clauses) < 0]
-        movable[kept] = movable[clause_members(program, kept)[0]] = False
+        movable = _movable(program, draft, is_inline)
         movable[sites] = True
         # Whether an instruction may share a window with the one before it.
-        self._joins = np.append(False, movable[1:] & movable[:-1]) & ~flow.is_label
+        self._joins = np.append(False, movable[1:] & movable[:-1]) & ~program.flow.is_label
         self._unnamed_pairs: dict[int, int] = {}
         self._used = bytearray(len(program.code))
         self._starts = program.code.starts.data
 
-        breaks = np.searchsorted(np.flatnonzero(~self._joins), sites, "right")
-        opens = np.append(True, (np.diff(breaks) > 0) | (np.diff(sites) > SHARED_GAP + 1))
+        # Sites share a window if they are close, and in the same run of instructions that join.
+        runs = np.searchsorted(np.flatnonzero(~self._joins), sites, "right")
+        opens = np.append(True, (np.diff(runs) > 0) | (np.diff(sites) > SHARED_GAP + 1))
         firsts, ends = sites[opens].tolist(), (sites[np.append(opens[1:], True)] + 1).tolist()
         self.all = [self._claim(Window(first, end)) for first, end in zip(firsts, ends, strict=True)]
 
     def size(self, window: Window) -> int:
         return self._starts[window.end] - self._starts[window.first]
 
-    def measure(self, windows: list[Window]) -> tuple[Indices, Indices, Indices, Indices]:
-        """Positions and sizes in the original, then in the draft. A jump that ends a window is not copied."""
+    def measure(self, windows: list[Window]) -> Measures:
         code, ends = self._program.code, indices([window.end for window in windows])
         low, high = code.starts[indices([window.first for window in windows])], code.starts[ends]
         body = self._draft.position(low)
-        jumps = code.lengths[ends - 1] * (find(self._program.flow.sources, ends - 1) >= 0)
-        return low, high - low, body, self._draft.position(high) - body - jumps
+        ends_in_jump = find(self._program.flow.sources, ends - 1) >= 0
+        jump_words = np.where(ends_in_jump, code.lengths[ends - 1], 0)
+        return Measures(low, high - low, body, self._draft.position(high) - body - jump_words)
 
     def resumes(self, windows: list[Window]) -> Indices:
         """The position at which each goes on: after it, or where the jump that ends it leads."""
@@ -81,24 +107,20 @@ class Windows:
             window.family = family
 
     def widen(self, window: Window, words: int, *, or_less: bool) -> bool:
-        """Take in neighbours until a pair is free at both ends and the window holds so many words."""
-        entries, exits, starts = self._entries(window), self._exits(window), self._starts
+        """Take in neighbours until a pair is free at both ends and the window holds so many words.
+
+        With `or_less`, one that cannot hold them takes in only what it needs for the pairs.
+        """
+        entries, exits = self._entries(window), self._exits(window)
         entry, exit_ = next(entries, None), next(exits, None)
         if entry is None or exit_ is None:
             return False
-        wider_entry, wider_exit = entry, exit_
-        while starts[wider_exit[0]] - starts[wider_entry[0]] < words:
-            if further := next(exits, None):
-                wider_exit = further
-            elif further := next(entries, None):
-                wider_entry = further
-            elif or_less:
-                break
-            else:
-                return False
-        else:
-            entry, exit_ = wider_entry, wider_exit
-        (window.first, window.entry_pairs), (window.end, window.exit_pairs) = entry, exit_
+        if wider := self._spread(entry, exit_, entries, exits, words):
+            entry, exit_ = wider
+        elif not or_less:
+            return False
+        window.first, window.entry_pairs = entry
+        window.end, window.exit_pairs = exit_
         self._claim(window)
         return True
 
@@ -107,7 +129,9 @@ class Windows:
         low, high = np.searchsorted(self._program.code.starts, (positions.start, positions.stop)).tolist()
         starts, spare = self._program.code.starts, ~np.frombuffer(self._used, np.bool_)[low:high]
         continues = self._joins[low + 1 : high] & spare[1:] & spare[:-1]
-        firsts, lasts = np.flatnonzero(np.diff(continues, prepend=False, append=False)).reshape(-1, 2).T + low
+        # Runs of spare instructions start and stop by turns.
+        turns = low + np.flatnonzero(np.diff(continues, prepend=False, append=False))
+        firsts, lasts = turns[0::2], turns[1::2]
         is_roomy = starts[lasts + 1] - starts[firsts] >= words
         for first, last in zip(firsts[is_roomy].tolist(), lasts[is_roomy].tolist(), strict=True):
             for index in range(first, last + 1, WIDEST_SEARCH):
@@ -118,6 +142,19 @@ class Windows:
                     return window
         return None
 
+    def _spread(
+        self, entry: Edge, exit_: Edge, entries: Iterator[Edge], exits: Iterator[Edge], words: int
+    ) -> tuple[Edge, Edge] | None:
+        """Edges that are at least so many words apart. The exit moves first."""
+        while self._starts[exit_.instruction] - self._starts[entry.instruction] < words:
+            if further := next(exits, None):
+                exit_ = further
+            elif further := next(entries, None):
+                entry = further
+            else:
+                return None
+        return entry, exit_
+
     def _claim(self, window: Window) -> Window:
         self._used[window.first : window.end] = b"\1" * (window.end - window.first)
         return window
@@ -127,18 +164,18 @@ class Windows:
             self._unnamed_pairs[family] = aligned_runs(USABLE & ~self._program.scalars.named(family), 2)
         return self._unnamed_pairs[family]
 
-    def _entries(self, window: Window) -> Iterator[tuple[int, int]]:
+    def _entries(self, window: Window) -> Iterator[Edge]:
         always, scalars = self._always_free(window.family), self._program.scalars
         for first in range(window.first, window.first - WIDEST_SEARCH, -1):
             if pairs := always or aligned_runs(scalars.free_before(window.family, first), 2):
-                yield first, pairs
+                yield Edge(first, pairs)
             if not self._joins[first] or self._used[first - 1]:
                 return
 
-    def _exits(self, window: Window) -> Iterator[tuple[int, int]]:
+    def _exits(self, window: Window) -> Iterator[Edge]:
         always, scalars = self._always_free(window.family), self._program.scalars
         for end in range(window.end, window.end + WIDEST_SEARCH):
             if pairs := always or aligned_runs(scalars.free_after(window.family, end - 1), 2):
-                yield end, pairs
+                yield Edge(end, pairs)
             if not self._joins[end] or self._used[end]:
                 return
