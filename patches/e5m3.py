@@ -4,6 +4,7 @@ E5M3 has no sign, five exponent bits with bias 15 and three fraction bits. 0xFF 
 infinity. The replacements leave VCC and SCC alone, and do not depend on the rounding or denormal modes.
 """
 
+from hotswap.isa.hardware import FP16_OVFL_BIT, HW_REG_WAVE_MODE, hwreg
 from hotswap.plugin import Instruction, Literal, Operand, Refusal, Site, Vgpr, op, rule
 
 NAN_CODE = 0xFF
@@ -12,7 +13,7 @@ F32_NAN = 0x7FA3D000
 F32_INFINITY = 0x7F800000
 SMALLEST_NORMAL = 113  # as an f32 exponent field
 DROPPED_BITS = 20  # of the fraction of a normal number
-FP16_OVFL = 1 | 23 << 6  # hwreg(HW_REG_WAVE_MODE, 23, 1)
+FP16_OVFL = hwreg(HW_REG_WAVE_MODE, FP16_OVFL_BIT, 1)
 UPPER_HALF = 0b1000  # of op_sel
 
 

@@ -6,9 +6,10 @@ floating-point step here is exact, and has no denormal whose loss would matter.
 
 import struct
 
+from hotswap.isa.hardware import FP16_OVFL_BIT, HW_REG_WAVE_MODE, hwreg
 from hotswap.plugin import Constant, Instruction, Sgpr, Vgpr, op
 
-FP16_OVFL = 1 | 23 << 6  # hwreg(HW_REG_WAVE_MODE, 23, 1)
+FP16_OVFL = hwreg(HW_REG_WAVE_MODE, FP16_OVFL_BIT, 1)
 F16_SMALLEST_NORMAL, F16_INFINITY, F16_NAN = 0x0400, 0x7C00, 0x7E00
 F16_SMALLEST_EXPONENT = 113  # as f32 biases it
 F16_DENORMAL_PLACES = 24

@@ -2,9 +2,9 @@
 
 from itertools import takewhile
 
+from hotswap.isa.hardware import HW_REG_WAVE_MODE
 from hotswap.plugin import Instruction, Site, op, rule
 
-HW_REG_WAVE_MODE = 1
 SLOTS = 2
 
 

@@ -67,11 +67,11 @@ class Result:
 
 
 def scan(data: bytes, rules: ChosenRules, options: Options) -> Scan:
-    return _scan(CodeObject(data), rules.active, options.k128)
+    return _scan(CodeObject(data), rules.active, options)
 
 
 def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
-    placement, k128 = options.placement, options.k128
+    placement = options.placement
     code_object = CodeObject(data)
     editor = Editor(code_object)
     if code_object.strict or not code_object.code_sections:
@@ -82,14 +82,14 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
         return Result([output], changed, {}, (), lambda: report.empty_report(changed, code_object.strict, ()))
 
     program = Program(code_object)
-    edits = Edits(program, rules.active, k128)
+    edits = Edits(program, rules.active, options)
     if refused := edits.refused():
         raise Refused(refused)
     placed = place(program, edits, editor, placement)
     vgprs = needed_vgprs(program, edits.patched)
     editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 
-    left = _still_matching(editor, rules.disabled, k128)
+    left = _still_matching(editor, rules.disabled, options)
     if not left:
         _mark(editor, options)
     output = editor.finish()
@@ -108,14 +108,14 @@ def _mark(editor: Editor, options: Options) -> None:
         editor.mark_strict()
 
 
-def _scan(code_object: CodeObject, rules: tuple[Rule, ...], k128: str) -> Scan:
+def _scan(code_object: CodeObject, rules: tuple[Rule, ...], options: Options) -> Scan:
     if code_object.strict or not code_object.code_sections:
         return Scan({}, {}, 0, exempt=code_object.strict)
     try:
         program = Program(code_object)
     except Refused as refused:
         return Scan({}, {}, 0, refused.sites)
-    edits = Edits(program, rules, k128)
+    edits = Edits(program, rules, options)
     by_function: dict[int, dict[str, int]] = {}
     for rule, sites in edits.sites.items():
         for function, count in np.stack(
@@ -131,12 +131,12 @@ def _scan(code_object: CodeObject, rules: tuple[Rule, ...], k128: str) -> Scan:
     return Scan(edits.counts, kernels, reachable, tuple(edits.refused()), tuple(edits.warnings()))
 
 
-def _still_matching(editor: Editor, disabled: tuple[Rule, ...], k128: str) -> list[str]:
+def _still_matching(editor: Editor, disabled: tuple[Rule, ...], options: Options) -> list[str]:
     """A warning for each rule that was turned off and matches the output."""
     if not disabled:
         return []
     warnings = []
-    for rule, count in _scan(CodeObject(editor.finish()), disabled, k128).counts.items():
+    for rule, count in _scan(CodeObject(editor.finish()), disabled, options).counts.items():
         sites = "1 site" if count == 1 else f"{count} sites"
         warnings.append(f"{rule} is disabled and still matches {sites}: the object is not marked A0")
     return warnings

@@ -13,8 +13,13 @@ from hotswap.rewriter.patching.memo import Patched
 def needed_sgprs(program: Program, patched: Patched, borrowed: list[tuple[int, int]]) -> Indices:
     """For each kernel, or 0 where it got no scratch. A function that kernels share counts for all of them."""
     counts = patched.each([outcome.sgprs for outcome in patched.outcomes])
+    has_scratch = counts > 0
+    # Each is an instruction and a set of SGPRs. Of a site's scratch, only the highest matters.
     users = [
-        (index, 1 << count - 1) for index, count in np.stack([patched.sites, counts], 1)[counts > 0].tolist()
+        (index, 1 << (count - 1))
+        for index, count in zip(
+            patched.sites[has_scratch].tolist(), counts[has_scratch].tolist(), strict=True
+        )
     ]
     users += borrowed
     if not users:
@@ -30,7 +35,9 @@ def needed_sgprs(program: Program, patched: Patched, borrowed: list[tuple[int, i
         named = program.scalars.named(family)
         # The count includes two for VCC. Where jumps borrow VCC, it comes on top of all that the code names.
         numbered = (registers | named if registers & VCC.mask else registers) & EVERY_SGPR
-        needed[family] = numbered.bit_length() + 2 * bool((registers | named) & VCC.mask)
+        needed[family] = numbered.bit_length()
+        if (registers | named) & VCC.mask:
+            needed[family] += VCC.count
     return needed[graph.family_of_function[program.functions.of_kernels]]
 
 
@@ -54,5 +61,5 @@ def lost_occupancy(program: Program, vgprs: Indices) -> list[str]:
     if not losers:
         return []
     (before, after), name = waves[losers[0]], printable(kernels.name(losers[0]))
-    others = f", and that of {len(losers) - 1} more" * (len(losers) > 1)
+    others = f", and that of {len(losers) - 1} more" if len(losers) > 1 else ""
     return [f"scratch VGPRs lower the occupancy of {name} from {before} to {after} waves on a SIMD{others}"]

@@ -1,11 +1,11 @@
 """The contract between the rewriter and a patch."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from hotswap.errors import Error
 from hotswap.isa import Instruction, Sgpr, Vgpr
-from hotswap.rewriter.arrays import Flags, Words
+from hotswap.rewriter.arrays import Flags, Indices, Words
 
 
 class Refusal(Error):
@@ -48,17 +48,25 @@ Patch = Callable[[Site], Sequence[Instruction] | None]
 Sieve = Callable[[Words, Words], Flags]
 
 
+class StreamPass(NamedTuple):
+    """How a rule works on the whole stream of instructions. `editing.workbench` has the contract."""
+
+    stage: int
+    run: Callable[[Any], Indices]  # takes a Workbench
+
+
 class Rule(NamedTuple):
     name: str
     summary: str
     exact: bool
     evidence: str
     default: bool = True
-    # A rule with no patch works on the whole stream of instructions, and the rewriter runs it by name.
+    # A rule has either a patch for single instructions with these opcodes, or a stream pass.
     opcodes: str = ""
     patch: Patch | None = None
     fallback: Patch | None = None
     sieve: Sieve | None = None
+    stream_pass: StreamPass | None = None
 
 
 def rule(

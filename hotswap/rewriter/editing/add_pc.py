@@ -1,24 +1,23 @@
 """`s_add_pc_i64` faults on A0. Any jump can take its place, so choosing one is left to placement."""
 
-from hotswap.errors import RefusedSite
-from hotswap.rewriter.analysis.flow import Flow
 from hotswap.rewriter.analysis.transfers import Transfer
-from hotswap.rewriter.arrays import Indices, find
-from hotswap.rewriter.rule import Rule
+from hotswap.rewriter.arrays import find
+from hotswap.rewriter.editing.coordinates import Originals
+from hotswap.rewriter.editing.workbench import Stage, Workbench, stream_rule
 
-RULE = Rule(
+UNKNOWN_TARGET = "its distance is not a constant that leads to code, so no other jump can take its place"
+
+
+@stream_rule(
     "add-pc",
+    stage=Stage.CODE,
     summary="Replaces s_add_pc_i64, which faults on A0, with another jump",
     exact=True,
     evidence="Faults that AMD saw on A0; LLVM after version 22 avoids the instruction",
 )
-
-
-def sites(flow: Flow) -> Indices:
+def replace(bench: Workbench) -> Originals:
+    flow = bench.program.flow
     found = flow.of_kind(Transfer.ADD_PC)
-    return found[flow.reachable[found]]
-
-
-def refused(flow: Flow, found: Indices) -> list[RefusedSite]:
-    reason = "its distance is not a constant that leads to code, so no other jump can take its place"
-    return [flow.refusal(index, reason, RULE.name) for index in found[find(flow.sources, found) < 0].tolist()]
+    sites = bench.jumps = Originals(found[flow.reachable[found]])
+    bench.refuse(Originals(sites[find(flow.sources, sites) < 0]), UNKNOWN_TARGET, replace)
+    return sites

@@ -1,4 +1,8 @@
-"""The code with every edit in line, before anything has an address. Both placements copy from it."""
+"""The code with every edit in line, before anything has an address. Both placements copy from it.
+
+A *position* counts words of a draft. Invariant: every added word belongs to the edit of one original
+instruction, its site, and each edit is one run of words. So positions follow from `sites` and `growth` alone.
+"""
 
 from itertools import chain
 from typing import NamedTuple
@@ -13,7 +17,6 @@ from hotswap.rewriter.patching.memo import Patched
 class Insertions(NamedTuple):
     """Put `counts` copies of `word` at each of `positions` in a draft, as part of the edit at `owners`."""
 
-    rule: str
     word: int
     positions: Indices
     counts: Indices

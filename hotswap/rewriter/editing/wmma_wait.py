@@ -1,77 +1,83 @@
 """Adds the wait that must follow a dense WMMA on 8-bit or narrower floats, which finishes later on A0.
 
 One wait serves a chain of such WMMAs that read none of each other's results, with nothing between them but
-changes of bank and jumps.
+changes of bank and jumps. Invariant: every chain ends in a wait, and so does every closed loop of links.
 """
-
-from collections.abc import Iterable
-from functools import lru_cache
 
 import numpy as np
 
-from hotswap.isa import READ, WRITE, opcode_mask
+from hotswap.isa import opcode_mask
 from hotswap.isa.hazards import FINISHES_LATE
 from hotswap.rewriter.analysis.paths import MOST_JUMPS
-from hotswap.rewriter.arrays import Indices, find, indices
+from hotswap.rewriter.arrays import find, flagged, indices
+from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
+from hotswap.rewriter.editing.operands import Registers
 from hotswap.rewriter.editing.stream import Stream
+from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, stream_rule
 from hotswap.rewriter.patching.waits import VA_VDST
-from hotswap.rewriter.rule import Rule
 
-RULE = Rule(
+WAIT = 0xBF880F9F  # s_wait_alu depctr_va_vdst(0)
+IS_WAIT_ALU = opcode_mask("s_wait_alu")
+MAY_INTERVENE = opcode_mask("s_wait_xcnt|s_set_vgpr_msb")
+NO_LINK = -1  # as `find` gives it
+
+
+@stream_rule(
     "wmma-wait",
+    stage=Stage.WAITS,
     summary="Waits for a dense fp8, bf8, f8f6f4 or f4 WMMA to finish, which takes longer on A0",
     exact=True,
     evidence="AMD's newer rewriter",
 )
-WAIT = 0xBF880F9F  # s_wait_alu depctr_va_vdst(0)
-IS_WAIT_ALU = opcode_mask("s_wait_alu")
-MAY_INTERVENE = opcode_mask("s_wait_xcnt|s_set_vgpr_msb")
-EVERY_BANK = sum(1 << 256 * bank for bank in range(4))
-
-
-def missing_waits(stream: Stream, pads: Iterable[int]) -> Indices:
-    """The WMMAs that need a wait directly after them. `pads` holds the gaps that will get a `v_nop`."""
-    code, late = stream.code, stream.select(FINISHES_LATE)
-    followers = _followers(stream, late)
-    gaps = indices(sorted(pads))
-    is_padded = (find(gaps, 2 * late + 1) >= 0) | (find(gaps, 2 * followers) >= 0)
-    waits = IS_WAIT_ALU[code.opcodes[followers]] & (code.words[code.starts[followers]] & VA_VDST == 0)
-    is_waited_for = waits & ~is_padded
-    chained = np.where(is_padded, -1, find(late, followers))
-    has_leader = np.bincount(chained + 1, minlength=len(late) + 1)[1:] > 0
+def wait(bench: Workbench) -> Originals:
+    late = bench.select(FINISHES_LATE)
+    if not len(late):
+        return NO_SITES
+    stream = bench.stream
+    code, followers = stream.code, _followers(stream, late)
+    # Padding parts a WMMA from its follower, be that its wait or the next link.
+    is_padded = bench.is_filled(Gaps.after(late)) | bench.is_filled(Gaps.before(followers))
+    has_wait = IS_WAIT_ALU[code.opcodes[followers]] & (code.simm16(followers) & VA_VDST == 0) & ~is_padded
+    next_link = np.where(is_padded, NO_LINK, find(late, followers))
+    goes_on = next_link != NO_LINK
+    has_leader = flagged(next_link[goes_on], len(late))
     # Most stand alone, or end a chain; only the links of a chain need their registers looked at.
-    is_missing = (chained < 0) & ~is_waited_for
-    members = np.flatnonzero((chained >= 0) | has_leader)
-    if len(members):
-        operands = np.ascontiguousarray(np.array(stream.operands(late[members]), np.int16).T)
-        registers = map(
-            _registers, operands.reshape(len(members), -1).view(f"V{operands[0].nbytes}").ravel().tolist()
-        )
-        following = find(members, chained[members]).tolist()
-        heads = np.flatnonzero(~has_leader[members]).tolist()
-        is_missing[members[indices(_breaks(list(registers), following, heads))]] = True
-    return late.compress(is_missing)
+    is_missing = ~goes_on & ~has_wait
+    links = np.flatnonzero(goes_on | has_leader)
+    if len(links):
+        registers = stream.operands(Drafted(late[links])).registers()
+        following = find(links, next_link[links]).tolist()
+        heads = np.flatnonzero(~has_leader[links]).tolist()
+        is_missing[links[indices(_breaks(registers, following, heads))]] = True
+    return bench.fill(Gaps.after(Drafted(late[is_missing])), WAIT)
 
 
-def _breaks(registers: list[tuple[int, int]], following: list[int], heads: list[int]) -> list[int]:
+def _breaks(registers: list[Registers], following: list[int], heads: list[int]) -> list[int]:
     """The links after which a chain must wait, because the next reads a result that may be pending."""
     breaks: set[int] = set()
-    walked_from = [-1] * len(following)
+    walked_from = [NO_LINK] * len(following)
     # A chain that is a closed loop has no head, and is picked up afterwards.
     for start in [*heads, *range(len(following))]:
-        row, pending = (start if walked_from[start] < 0 else -1), 0
-        while row >= 0:
-            walked_from[row], pending, successor = start, pending | registers[row][1], following[row]
-            if successor >= 0 and (
-                row in breaks or walked_from[successor] == start or registers[successor][0] & pending
-            ):
-                breaks.add(row)
-                pending, successor = 0, successor if walked_from[successor] < 0 else -1
-            row = successor
+        if walked_from[start] != NO_LINK:
+            continue
+        link, pending = start, 0
+        while True:
+            walked_from[link] = start
+            pending |= registers[link].writes
+            successor = following[link]
+            if successor == NO_LINK:
+                break
+            closes_loop = walked_from[successor] == start
+            if link in breaks or closes_loop or registers[successor].reads & pending:
+                breaks.add(link)
+                pending = 0
+                if walked_from[successor] != NO_LINK:
+                    break
+            link = successor
     return list(breaks)
 
 
-def _followers(stream: Stream, instructions: Indices) -> Indices:
+def _followers(stream: Stream, instructions: Drafted) -> Drafted:
     """The next instruction along the path from each, passing over those that may come before the wait."""
     followers, moving = instructions + 1, np.arange(len(instructions))
     for _ in range(MOST_JUMPS):
@@ -81,16 +87,4 @@ def _followers(stream: Stream, instructions: Indices) -> Indices:
         if not len(moving):
             break
         followers[moving] = np.where(stream.falls[at], at + 1, stream.target[at])
-    return followers
-
-
-@lru_cache(maxsize=1 << 14)
-def _registers(row: bytes) -> tuple[int, int]:
-    """What an instruction reads and writes, as sets, from its row of `Operands`."""
-    reads = writes = 0
-    for first, count, in_any_bank, _, access in np.frombuffer(row, np.int16).reshape(-1, 5).tolist():
-        registers = (1 << count) - 1
-        registers = (registers << first % 256) * EVERY_BANK if in_any_bank else registers << first
-        reads |= registers if access & READ else 0
-        writes |= registers if access & WRITE else 0
-    return reads, writes
+    return Drafted(followers)

@@ -1,22 +1,30 @@
-"""Runs the rules on one instruction, and lowers their answer to words."""
+"""Runs the rules on one instruction, and lowers their answer to words.
+
+Invariant: a refusal is a fact about the input and the rules, so it may be remembered. A fault in an analysis,
+or a lack of memory, is no such fact and always propagates, even through a patch that catches it.
+"""
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import index as as_integer
 from typing import Any, NamedTuple, TypeVar
 
-from hotswap.errors import printable
-from hotswap.isa import SCC_BIT, Instruction, Sgpr, Unit, Vgpr, decode, effects, encode, opcode_mask
+import numpy as np
+
+from hotswap.errors import BadInput, printable
+from hotswap.isa import SCC_BIT, Instruction, Sgpr, Vgpr, decode, effects, encode, opcode_mask
+from hotswap.isa.hardware import EVERY_SGPR, S_NOP, VGPR_COUNT
+from hotswap.options import Options
 from hotswap.rewriter.analysis import queries
 from hotswap.rewriter.analysis.modes import candidates
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.sgpr_liveness import SGPRS
-from hotswap.rewriter.analysis.text import S_NOP
 from hotswap.rewriter.analysis.transfers import TRANSFERS
+from hotswap.rewriter.arrays import Flags, Words
 from hotswap.rewriter.patching import scratch
 from hotswap.rewriter.patching.banks import UNKNOWN_MODE, with_switches
 from hotswap.rewriter.patching.waits import COMPUTES, with_expert_waits, with_replay_waits
 from hotswap.rewriter.rule import Patch, Refusal, Rule
 
-MATRIX = Unit.MATRIX
+STILL_MATCHES = "the rule matches its own replacement, at {}, so the output would need rewriting again"
 Answer = TypeVar("Answer", bound=Hashable)
 Question = tuple[Callable[..., Any], tuple[Hashable, ...]]
 
@@ -27,7 +35,7 @@ class Outcome(NamedTuple):
     refusal: str = ""
     sgprs: int = 0  # how many the kernel must have, to hold the scratch
     vgprs: int = 0
-    has_matrix: bool = False
+    opcodes: tuple[int, ...] = ()  # the id of each instruction in `words`, but for padding
     rounding: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 
@@ -35,8 +43,8 @@ class Outcome(NamedTuple):
 class Rules:
     """A choice of rules and options, indexed by opcode."""
 
-    def __init__(self, rules: Sequence[Rule], k128: str) -> None:
-        self.k128 = k128
+    def __init__(self, rules: Sequence[Rule], options: Options) -> None:
+        self.options = options
         self.masks = [(rule, opcode_mask(rule.opcodes)) for rule in rules if rule.patch]
         self._by_opcode: dict[int, list[Rule]] = {}
 
@@ -54,16 +62,18 @@ class Visit:
         self, rules: Rules, program: Program, index: int, possibilities: int, is_expert: bool
     ) -> None:
         self.rules, self._program, self._index = rules, program, index
-        self.words, self.modes, self.is_expert = (
-            program.code.words_of(index),
-            candidates(possibilities),
-            is_expert,
-        )
+        self.words = program.code.words_of(index)
+        self.modes, self.is_expert = candidates(possibilities), is_expert
         self.asked: dict[Question, Any] = {}
+        self.fault: Exception | None = None  # what an analysis raised
 
     def ask(self, question: Callable[..., Answer], *arguments: Hashable) -> Answer:
         if (question, arguments) not in self.asked:
-            self.asked[question, arguments] = question(self._program, self._index, *arguments)
+            try:
+                self.asked[question, arguments] = question(self._program, self._index, *arguments)
+            except Exception as error:
+                self.fault = error
+                raise
         answer: Answer = self.asked[question, arguments]
         return answer
 
@@ -94,10 +104,11 @@ class _Attempt:
     def __init__(self, visit: Visit, mode: int, use_fallbacks: bool) -> None:
         self._visit, self._mode, self._use_fallbacks = visit, mode, use_fallbacks
         self.instruction = self._original = decode(visit.words, mode)
-        self.k128 = visit.rules.k128
+        self.k128 = visit.rules.options.k128
         self.uses_banks = True
         self._emitted: list[Instruction] = []
         self._matched: list[str] = []
+        self._applied: list[Rule] = []  # to the original or to anything generated
         self._grants: list[scratch.Grant] = []
         self._rounding: list[str] = []
         self._warnings: list[str] = []
@@ -117,12 +128,14 @@ class _Attempt:
         return self._is_live(1 << SCC_BIT)
 
     def scratch_sgprs(self, count: int = 1) -> Sgpr:
-        registers = self._borrow(scratch.sgprs, count, *self._taken())
+        registers = self._borrow(scratch.sgprs, _register_count(count), *self._taken())
         assert isinstance(registers, Sgpr)
         return registers
 
     def scratch_vgprs(self, count: int = 1, *, low_bank: bool = False) -> Vgpr:
-        registers = self._borrow(scratch.vgprs, count, self._taken()[1], low_bank, False)
+        registers = self._borrow(
+            scratch.vgprs, _register_count(count), self._taken()[1], bool(low_bank), False
+        )
         assert isinstance(registers, Vgpr)
         return registers
 
@@ -135,27 +148,59 @@ class _Attempt:
     def is_impossible_in(self, mode: int) -> bool:
         """Whether the original would itself run off the end of the register file."""
         effect = effects(decode(self._visit.words, mode))
-        return bool((effect.vector_reads | effect.vector_writes) >> 1024)
+        return bool((effect.vector_reads | effect.vector_writes) >> VGPR_COUNT)
 
     def run(self) -> Outcome:
         try:
             self._expand(self._original, ())
-            words = self._lower() if self._matched else ()
+            lowered = self._lower() if self._matched else []
+            outcome = self._outcome(lowered)
+            if outcome.words:
+                self._check_finished(lowered)
         except Refusal as refusal:
-            return Outcome(tuple(dict.fromkeys([self._rule, *self._matched])), refusal=str(refusal))
+            reason = str(refusal) or "the rule refuses it, and gives no reason"
+            return Outcome(tuple(dict.fromkeys([self._rule, *self._matched])), refusal=reason)
+        return outcome
+
+    def _outcome(self, lowered: list[Instruction]) -> Outcome:
         if len(self._visit.modes) > 1:
             self.uses_banks = any(
                 effect.vector_reads | effect.vector_writes
                 for effect in map(effects, [self._original, *self._emitted])
             )
-        if words == self._visit.words or not words:
+        words = self._encode(lowered)
+        if not self._matched or words == self._visit.words:
             return Outcome(warnings=tuple(self._warnings))
         sgprs = vgprs = 0
         if self._grants:
             sgprs, vgprs = (scratch.held(self._grants, kind).bit_length() for kind in (Sgpr, Vgpr))
-        notes = tuple(self._rounding), tuple(self._warnings)
-        has_matrix = any(instruction.opcode.unit is MATRIX for instruction in self._emitted)
-        return Outcome(tuple(self._matched), words, "", sgprs, vgprs, has_matrix, *notes)
+        return Outcome(
+            rules=tuple(self._matched),
+            words=words,
+            sgprs=sgprs,
+            vgprs=vgprs,
+            opcodes=tuple([instruction.opcode.id for instruction in lowered]),
+            rounding=tuple(self._rounding),
+            warnings=tuple(self._warnings),
+        )
+
+    def _check_finished(self, lowered: list[Instruction]) -> None:
+        """Show each rule its own work, as a second rewrite would. This is the last use of the site."""
+        for position, instruction in enumerate(lowered):
+            for rule in self._visit.rules.matching(instruction):
+                if rule in self._applied:
+                    self.instruction, self._emitted = instruction, lowered[:position]
+                    if self._would_change(rule) and _passes_sieve(rule, instruction):
+                        self._rule = rule.name
+                        raise Refusal(STILL_MATCHES.format(instruction.name))
+
+    def _would_change(self, rule: Rule) -> bool:
+        for patch in filter(None, (rule.patch, rule.fallback)):
+            try:
+                return self._call(rule, patch) not in (None, [self.instruction])
+            except Refusal:
+                continue
+        return True
 
     def _is_live(self, registers: int) -> bool:
         # Liveness is known after the site, not in the middle of another rule's replacement.
@@ -187,6 +232,7 @@ class _Attempt:
                 rule, rule.fallback if self._use_fallbacks and rule.fallback else rule.patch
             )
             if replacement is not None:
+                self._applied.append(rule)
                 if rule.name not in self._matched and rule in rules.matching(self._original):
                     self._matched.append(rule.name)
                 for generated in replacement:
@@ -208,29 +254,69 @@ class _Attempt:
                 if TRANSFERS[instruction.opcode.id]:
                     raise Refusal(f"a patch can neither replace nor generate {instruction.name}")
             return replacement
-        except Refusal:
+        except (Refusal, MemoryError):
             raise
         except Exception as error:  # an operand that does not fit, or a fault in a plugin
-            raise Refusal(f"the rule cannot build its replacement: {printable(str(error))}") from error
+            raise Refusal(f"the rule cannot build its replacement: {_describe(error)}") from error
+        finally:
+            if self._visit.fault is not None:
+                raise self._visit.fault
 
-    def _lower(self) -> tuple[int, ...]:
+    def _lower(self) -> list[Instruction]:
+        """The replacement with the waits, saves and changes of bank that it needs."""
         visit, original, instructions = self._visit, self._original, self._emitted
         own, changed, computed = effects(original), 0, 0
         for instruction in instructions:
             effect = effects(instruction)
             changed |= effect.scalar_writes
-            computed |= effect.vector_writes if instruction.opcode.unit in COMPUTES else 0
-        changed &= changed and SGPRS & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
+            if instruction.opcode.unit in COMPUTES:
+                computed |= effect.vector_writes
+        if changed:
+            changed &= EVERY_SGPR & ~own.scalar_writes & ~scratch.held(self._grants, Sgpr)
         # A load may follow another into the same register with no wait, but a VALU instruction may not.
         must_drain = original.opcode.unit not in COMPUTES and bool(computed & own.vector_writes)
         if self._grants or must_drain:
             instructions = scratch.guarded(instructions, self._grants, must_drain)
-        instructions = with_replay_waits(instructions, changed and visit.ask(queries.replayable, changed))
+        replayable = visit.ask(queries.replayable, changed) if changed else 0
+        instructions = with_replay_waits(instructions, replayable)
         if visit.is_expert:
             instructions = with_expert_waits(instructions, original)
-        instructions = with_switches(instructions, self._mode, is_known=len(visit.modes) == 1)
+        return with_switches(instructions, self._mode, is_known=len(visit.modes) == 1)
+
+    def _encode(self, instructions: list[Instruction]) -> tuple[int, ...]:
+        """Never fewer words than the original has."""
+        original = self._visit.words
         words: list[int] = []
         for instruction in instructions:
             # What is kept stays bit for bit, even in an encoding that the encoder would not choose.
-            words += visit.words if instruction is original else encode(instruction)
-        return (*words, *[S_NOP] * (len(visit.words) - len(words)))
+            words += original if instruction is self._original else encode(instruction)
+        return (*words, *[S_NOP] * (len(original) - len(words)))
+
+
+def sift(rule: Rule, first_words: Words, second_words: Words) -> Flags:
+    """Which instructions the rule's sieve lets through."""
+    if rule.sieve is None:
+        return np.ones(len(first_words), np.bool_)
+    try:
+        return np.broadcast_to(np.asarray(rule.sieve(first_words, second_words), np.bool_), len(first_words))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise BadInput(f"the sieve of the rule {printable(rule.name)} fails: {_describe(error)}") from error
+
+
+def _passes_sieve(rule: Rule, instruction: Instruction) -> bool:
+    words = np.array([*encode(instruction), 0], np.uint32)
+    return bool(sift(rule, words[0:1], words[1:2])[0])
+
+
+def _register_count(count: int) -> int:
+    """A bad request is the patch's fault, and must not look like one of the analysis."""
+    if not 1 <= as_integer(count) <= VGPR_COUNT:
+        raise ValueError(f"a patch cannot ask for {count} scratch registers")
+    return int(count)
+
+
+def _describe(error: Exception) -> str:
+    name = type(error).__name__
+    return printable(f"{name}: {error}" if str(error) else name)

@@ -3,6 +3,9 @@
 The memo is a decision tree. Its roots are an instruction's words with its modes. A patch that asked nothing
 else leaves its outcome there; one that asked about its surroundings leaves the question, which is put again
 at every site, and a branch for each answer.
+
+Invariant: an outcome depends on nothing but its path in the tree. Whatever a patch can learn about a site
+must therefore be in `ROOT`, in the options, or asked through `Visit.ask`.
 """
 
 from collections.abc import Hashable
@@ -10,17 +13,22 @@ from functools import lru_cache
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from hotswap.isa import OPCODE_NAMES
+from hotswap.isa.hardware import S_NOP
+from hotswap.options import Options
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.text import S_NOP
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices
-from hotswap.rewriter.patching.apply import Outcome, Question, Rules, Visit
+from hotswap.rewriter.patching.apply import Outcome, Question, Rules, Visit, sift
 from hotswap.rewriter.rule import Rule
 
 LONGEST_INSTRUCTION = 5  # words
 MEMO_LIMIT = 200_000
+# All that is known of a site before any question. Words past the end of the instruction are 0.
+ROOT = np.dtype([("words", np.uint32, LONGEST_INSTRUCTION), ("modes", np.uint32), ("is_expert", np.bool_)])
+AS_BYTES = np.dtype((np.void, ROOT.itemsize))
 NO_MATCH = Outcome()
 BROKEN_CLAUSE = Outcome(("clause",), (S_NOP,))
 
@@ -38,8 +46,8 @@ class Patched(NamedTuple):
 
 
 class Patcher:
-    def __init__(self, rules: tuple[Rule, ...], k128: str) -> None:
-        self._rules = Rules(rules, k128)
+    def __init__(self, rules: tuple[Rule, ...], options: Options) -> None:
+        self._rules = Rules(rules, options)
         self._memo: dict[Hashable, Outcome | Question] = {}
         self._opcodes = np.zeros(len(OPCODE_NAMES), np.bool_)
         for _, mask in self._rules.masks:
@@ -49,18 +57,15 @@ class Patcher:
         if len(self._memo) > MEMO_LIMIT:
             self._memo = {}
         sites = self._candidates(program)
-        code, columns = program.code, np.arange(LONGEST_INSTRUCTION)
-        keys = np.empty((len(sites), LONGEST_INSTRUCTION + 2), np.uint32)
-        keys[:, :-2] = code.words[code.starts[sites][:, None] + columns] * (
-            columns < code.lengths[sites][:, None]
-        )
-        keys[:, -2], keys[:, -1] = program.modes.before(sites), program.modes.may_be_expert(sites)
-
-        roots: list[bytes] = keys.view(f"V{keys.strides[0] or 28}").ravel().tolist()
-        steps = list(map(self._memo.get, roots))
+        roots = _roots(program, sites)
+        keys: list[bytes] = roots.view(AS_BYTES).tolist()
+        steps = list(map(self._memo.get, keys))
+        modes, is_expert = roots["modes"], roots["is_expert"]
         for row in [row for row, step in enumerate(steps) if type(step) is not Outcome]:
-            index, root = sites.item(row), roots[row]
-            steps[row] = self._recall(program, index, root) or self._work_out(program, index, root, keys[row])
+            index, key = sites.item(row), keys[row]
+            steps[row] = self._recall(program, index, key) or self._work_out(
+                key, Visit(self._rules, program, index, modes.item(row), is_expert.item(row))
+            )
         # Outcomes are told apart by identity, which is quicker than comparing their words.
         by_identity = dict(zip(map(id, steps), cast(list[Outcome], steps), strict=True))
         kind_of = {identity: kind for kind, identity in enumerate(by_identity)}
@@ -78,7 +83,7 @@ class Patcher:
                 found = sites[mask.take(opcodes)]
                 if rule.sieve:
                     starts = code.starts[found]
-                    found = found[rule.sieve(code.words[starts], code.words[starts + 1])]
+                    found = found[sift(rule, code.words[starts], code.words[starts + 1])]
                 chosen.append(found)
         return distinct(*chosen)
 
@@ -90,8 +95,7 @@ class Patcher:
             step = self._memo.get(path)
         return step
 
-    def _work_out(self, program: Program, index: int, path: Hashable, key: np.ndarray) -> Outcome:
-        visit = Visit(self._rules, program, index, int(key[-2]), bool(key[-1]))
+    def _work_out(self, path: Hashable, visit: Visit) -> Outcome:
         outcome = visit.outcome()
         for question, answer in visit.asked.items():
             self._memo[path] = question
@@ -101,9 +105,19 @@ class Patcher:
 
 
 @lru_cache(maxsize=8)
-def patcher(rules: tuple[Rule, ...], k128: str) -> Patcher:
+def patcher(rules: tuple[Rule, ...], options: Options) -> Patcher:
     """The objects of one library have most of their sites in common, so the memo outlives an object."""
-    return Patcher(rules, k128)
+    return Patcher(rules, options)
+
+
+def _roots(program: Program, sites: Indices) -> NDArray[np.void]:
+    code, columns = program.code, np.arange(LONGEST_INSTRUCTION)
+    roots = np.empty(len(sites), ROOT)
+    is_own_word = columns < code.lengths[sites][:, None]
+    roots["words"] = np.where(is_own_word, code.words[code.starts[sites][:, None] + columns], 0)
+    roots["modes"] = program.modes.before(sites)
+    roots["is_expert"] = program.modes.may_be_expert(sites)
+    return roots
 
 
 def _without_broken_clauses(program: Program, patched: Patched) -> Patched:

@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hotswap.isa import Instruction, Sgpr, Vgpr, op
-from hotswap.isa.hardware import EVERY_VGPR
+from hotswap.isa.hardware import EVERY_SGPR, VGPR_BANK, VGPR_COUNT
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.sgpr_liveness import SGPRS, USABLE, aligned_runs, lowest
+from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs, lowest
 
-BANK = 256
-EVEN = EVERY_VGPR // 3
+EVEN = sum(1 << register for register in range(0, VGPR_COUNT, 2))
 
 
 class Grant(NamedTuple):
@@ -25,7 +24,7 @@ class Grant(NamedTuple):
 
 def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int) -> Grant | str:
     scalars, family = program.scalars, program.family_of(index)
-    allowed = USABLE & SGPRS & ~taken
+    allowed = USABLE & EVERY_SGPR & ~taken
     if unnamed := aligned_runs(allowed & ~scalars.named(family), count):
         return Grant(Sgpr(lowest(unnamed), count), False)
     if free := aligned_runs(allowed & scalars.free_before(family, index), count):
@@ -37,11 +36,9 @@ def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int
         return shortage
     # v_writelane_b32 ignores EXEC, so the VGPR must hold nothing in any lane.
     lanes = vgprs(program, index, 1, taken_vgprs, False, True)
-    return (
-        f"{shortage}; to park one, {lanes}"
-        if isinstance(lanes, str)
-        else Grant(Sgpr(lowest(live), count), True, lanes)
-    )
+    if isinstance(lanes, str):
+        return f"{shortage}; to park one, {lanes}"
+    return Grant(Sgpr(lowest(live), count), True, lanes)
 
 
 def vgprs(
@@ -50,8 +47,11 @@ def vgprs(
     vectors = program.vectors(program.family_of(index))
     budget = vectors.budget(index)
 
+    def within(limit: int) -> int:
+        return min(limit, VGPR_BANK) if low_bank else limit
+
     def first_run(registers: int, limit: int) -> Vgpr | None:
-        registers &= ~taken & (1 << (min(limit, BANK) if low_bank else limit)) - 1
+        registers &= ~taken & _below(within(limit))
         starts = registers if count == 1 else registers & EVEN
         for offset in range(1, count):
             starts &= registers >> offset
@@ -65,12 +65,17 @@ def vgprs(
         return Grant(found, bool(found.mask & vectors.named))
     if not budget.most:
         return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
-    usable = min(budget.allocated, BANK) if low_bank else budget.allocated
-    spare = (dead & ~taken & (1 << usable) - 1).bit_count()
+    usable = within(budget.allocated)
+    spare = (dead & ~taken & _below(usable)).bit_count()
+    where = " below v256" if low_bank else ""
     return (
-        f"it needs {count} scratch VGPR(s) in a row{' below v256' * low_bank}; {spare} of the "
+        f"it needs {count} scratch VGPR(s) in a row{where}; {spare} of the "
         f"{usable} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
     )
+
+
+def _below(limit: int) -> int:
+    return (1 << limit) - 1
 
 
 def guarded(
@@ -80,10 +85,14 @@ def guarded(
 
     `must_drain` asks for the wait for vector loads whatever the scratch is.
     """
-    busy = {type(grant.registers) for grant in every(grants) if grant.is_busy} | (
-        {Vgpr} if must_drain else set()
-    )
-    waits = [op.s_wait_kmcnt(0)] * (Sgpr in busy) + [op.s_wait_loadcnt_dscnt(0)] * (Vgpr in busy)
+    busy = {type(grant.registers) for grant in every(grants) if grant.is_busy}
+    waits = []
+    if Sgpr in busy:
+        waits.append(op.s_wait_kmcnt(0))
+    if Vgpr in busy or must_drain:
+        waits.append(op.s_wait_loadcnt_dscnt(0))
+    if waits:
+        waits.append(op.s_wait_xcnt(0))
     parked = [
         (grant.registers.part(lane), grant.parked_in.registers, lane)
         for grant in grants
@@ -92,7 +101,6 @@ def guarded(
     ]
     return [
         *waits,
-        *[op.s_wait_xcnt(0)] * bool(waits),
         *(op.v_writelane_b32(holder, register, lane) for register, holder, lane in parked),
         *instructions,
         *(op.v_readlane_b32(register, holder, lane) for register, holder, lane in parked),

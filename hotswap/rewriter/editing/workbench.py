@@ -1,0 +1,128 @@
+"""The contract between the rewriter and a rule that works on the whole stream of instructions.
+
+A pass is a function from a `Workbench` to the original instructions that it matched, sorted and distinct.
+Passes run by stage, and within a stage in the order of the rules.
+
+Invariant: drafted numbers stay valid for as long as anything is pending. What goes into a gap is only noted,
+and is spliced in after the last pass, so all passes after `Stage.CODE` share one reading of the draft.
+"""
+
+from collections.abc import Callable, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from hotswap.errors import RefusedSite
+from hotswap.isa import scan
+from hotswap.options import Options
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
+from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
+from hotswap.rewriter.editing.draft import Draft, Insertions
+from hotswap.rewriter.editing.stream import Stream
+from hotswap.rewriter.patching.memo import Patched
+from hotswap.rewriter.rule import Rule, StreamPass
+
+NO_SITES = Originals(indices())
+
+
+class Stage(IntEnum):
+    CODE = 0  # adds instructions that later passes must see, with `prepend` and `overwrite`
+    PADDING = 1  # fills gaps to keep instructions apart
+    WAITS = 2  # fills gaps with waits, knowing where the padding goes
+
+
+class Filling(NamedTuple):
+    """`counts` copies of `word` for each of `gaps`."""
+
+    gaps: Gaps
+    word: int
+    counts: Indices
+
+
+class Workbench:
+    """The code with the edits so far, and the means to make more."""
+
+    def __init__(self, program: Program, patched: Patched, options: Options) -> None:
+        self.program, self.patched, self.options = program, patched, options
+        self.refused: list[RefusedSite] = []
+        self.jumps = NO_SITES  # those that placement must replace
+        self._draft = Draft.of(program.code, patched)
+        self._stream: Stream | None = None
+        self._pending: list[Filling] = []
+        self._added_opcodes = {opcode for outcome in patched.outcomes for opcode in outcome.opcodes}
+
+    @property
+    def stream(self) -> Stream:
+        """This is costly, so a pass should first `select`, and stop if that finds nothing."""
+        if self._stream is None:
+            self._stream = Stream(self.program, self._draft)
+        return self._stream
+
+    def select(self, opcodes: Flags) -> Drafted:
+        """The reachable instructions with one of the opcodes, whether original or generated."""
+        is_generated = opcodes[indices(list(self._added_opcodes))].any()
+        if self._stream is not None or is_generated or len(self.program.flow.select(opcodes)):
+            return self.stream.select(opcodes)
+        return Drafted(indices())
+
+    def prepend(self, sites: Originals, words: Sequence[int]) -> None:
+        """Put whole instructions before each site, and before its replacement if it has one."""
+        if not len(sites):
+            return
+        positions, once = self._draft.position(self.program.code.starts[sites]), np.ones_like(sites)
+        self._redraft(self._draft.with_insertions(*(Insertions(w, positions, once, sites) for w in words)))
+        self._added_opcodes.update(scan(np.array(words, np.uint32), indices()).opcodes.tolist())
+
+    def overwrite(self, sites: Originals, offset: int, word: int) -> None:
+        """Change the one-word instruction that lies `offset` words into the edit at each site."""
+        self._draft.words[self._draft.position(self.program.code.starts[sites]) + offset] = word
+        self._redraft(self._draft)
+
+    def fill(self, gaps: Gaps, word: int, counts: Indices | None = None) -> Originals:
+        """Put a one-word instruction in each gap, once or `counts` times. Gives the sites that this edits.
+
+        Within one gap, what is put later comes first: a wait goes before the padding.
+        """
+        if counts is None:
+            counts = np.ones(len(gaps.instructions), np.int64)
+        if not len(counts):
+            return NO_SITES
+        self._pending.append(Filling(gaps, word, counts))
+        return Originals(distinct(self.stream.origin(gaps.instructions)))
+
+    def is_filled(self, gaps: Gaps) -> Flags:
+        """Whether an earlier pass has put anything in each gap."""
+        found = np.zeros(len(gaps.instructions), np.bool_)
+        for filled, _, _ in self._pending:
+            before, after = filled.instructions[~filled.is_after], filled.instructions[filled.is_after]
+            found |= np.where(
+                gaps.is_after, np.isin(gaps.instructions, after), np.isin(gaps.instructions, before)
+            )
+        return found
+
+    def refuse(self, sites: Originals, reason: str, rule: Rule) -> None:
+        self.refused += [self.program.flow.refusal(index, reason, rule.name) for index in sites.tolist()]
+
+    def finish(self) -> Draft:
+        """The draft with the gaps filled."""
+        if not self._pending:
+            return self._draft
+        stream = self.stream
+        insertions = [
+            Insertions(word, stream.position(gaps), counts, stream.origin(gaps.instructions))
+            for gaps, word, counts in reversed(self._pending)
+        ]
+        return self._draft.with_insertions(*insertions)
+
+    def _redraft(self, draft: Draft) -> None:
+        assert not self._pending, "only a pass of Stage.CODE may change the draft"
+        self._draft, self._stream = draft, None
+
+
+def stream_rule(
+    name: str, *, stage: Stage, summary: str, exact: bool, evidence: str, default: bool = True
+) -> Callable[[Callable[[Workbench], Originals]], Rule]:
+    """Make a rule of a pass."""
+    return lambda run: Rule(name, summary, exact, evidence, default, stream_pass=StreamPass(stage, run))
