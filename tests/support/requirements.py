@@ -22,6 +22,7 @@ COMGR_HEADER = """
 #else
 #include <amd_comgr.h>
 #endif
+amd_comgr_data_t data;
 """
 
 
