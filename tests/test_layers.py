@@ -1,15 +1,16 @@
 """Dependencies run one way. Imports inside functions count too."""
 
 import ast
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
+from itertools import pairwise
 
 import pytest
 
 from support import ROOT
 
 FLOOR = {"errors", "options", "isa", "elf"}
-# `plugin` is the rewriter's face towards rules.
-REWRITER = {"rewriter", "plugin", "patches"}
 
 # What each part may import besides itself. A part is a module or package directly inside `hotswap`.
 ALLOWED = {
@@ -19,15 +20,27 @@ ALLOWED = {
     "isa": {"errors"},
     "elf": {"errors"},
     "containers": {"errors", "elf"},
-    "rewriter": FLOOR | REWRITER,
+    "rewriter": FLOOR,
+    # `plugin` is the rewriter's face towards rules.
     "plugin": FLOOR | {"rewriter"},
-    "patches": {"errors", "isa"} | REWRITER,
+    "patches": {"errors", "isa", "rewriter", "plugin"},
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},
 }
 # These join the others together, and so may import any of them.
 TOP = {"__init__", "__main__", "lazy", "cli", "runtime", "api"}
+
+# The folders of each package, from the bottom up. A module beside them may sit wherever it makes no cycle.
+FOLDERS = {
+    "hotswap.rewriter": ["analysis", "patching", "editing", "placement"],
+    "hotswap.compiler": ["ir", "frontend", "transforms", "machine", "isel", "regalloc", "emit"],
+    "hotswap.emulator": ["semantics", "checks", "execution"],
+    "hotswap.verifier": ["reading", "fitness", "replacements"],
+}
+MOST_MODULES = 15
+# Over the limit, and so may not grow.
+CROWDED = {"hotswap/rewriter/analysis": 19}
 
 
 def modules():
@@ -37,7 +50,7 @@ def modules():
             yield path, ".".join((package, *path.relative_to(directory).with_suffix("").parts))
 
 
-def imported_parts(source, module):
+def imported_names(source, module):
     names = []
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
@@ -45,7 +58,31 @@ def imported_parts(source, module):
         elif isinstance(node, ast.ImportFrom):
             base = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
             names += [f"{base}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
+            names += [argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant)]
+    return names
+
+
+def imported_parts(source, module):
+    names = imported_names(source, module)
     return {f"{name}.__init__".split(".")[1] for name in names if name.split(".")[0] == "hotswap"}
+
+
+def cycle(package, folders, sources):
+    """A chain of imports within `package` that returns to its start or climbs `folders`, or else None."""
+
+    def child(name):
+        return name.removeprefix(f"{package}.").split(".")[0] if name.startswith(f"{package}.") else None
+
+    order = TopologicalSorter({upper: [lower] for lower, upper in pairwise(folders)})
+    for module, source in sources.items():
+        if importer := child(module):
+            order.add(importer, *set(map(child, imported_names(source, module))) - {importer, None})
+    try:
+        order.prepare()
+    except CycleError as error:
+        return " is above ".join(reversed(error.args[1]))
+    return None
 
 
 def test_each_part_imports_only_what_lies_below_it():
@@ -62,6 +99,37 @@ def test_every_part_has_a_place_in_the_order():
     assert {module.split(".")[1] for _, module in modules()} - TOP - ALLOWED.keys() == set()
 
 
+@pytest.mark.parametrize("package", FOLDERS)
+def test_each_folder_imports_only_what_lies_below_it(package):
+    sources = {module: path.read_text() for path, module in modules()}
+    assert cycle(package, FOLDERS[package], sources) is None
+
+
+@pytest.mark.parametrize("package", FOLDERS)
+def test_every_folder_has_a_place_in_the_order(package):
+    found = {path.parent.name for path in ROOT.joinpath(*package.split(".")).glob("*/*.py")}
+    assert found == set(FOLDERS[package])
+
+
+@pytest.mark.parametrize(
+    ("sources", "is_breach"),
+    [
+        ({"p.high.a": "from p.low import b"}, False),
+        ({"p.low.b": "from p.high import a"}, True),
+        ({"p.low.b": "from p import loose", "p.loose": "from .high import a"}, True),
+    ],
+)
+def test_import_of_a_higher_folder_is_seen_even_through_another_module(sources, is_breach):
+    assert (cycle("p", ["low", "high"], sources) is not None) == is_breach
+
+
+def test_no_folder_is_crowded():
+    """`patches` is left out: it is a list, with a file for each rule."""
+    paths = (path.relative_to(ROOT) for path in (ROOT / "hotswap").rglob("*.py"))
+    counts = Counter(str(path.parent) for path in paths if not path.name.startswith("__"))
+    assert [folder for folder, count in counts.items() if count > CROWDED.get(folder, MOST_MODULES)] == []
+
+
 @pytest.mark.parametrize(
     ("statement", "part"),
     [
@@ -69,6 +137,7 @@ def test_every_part_has_a_place_in_the_order():
         ("from hotswap import rewriter", "rewriter"),
         ("from ..rewriter.registry import all_rules", "rewriter"),
         ("def late():\n    from hotswap.patches import clause", "patches"),
+        ("import_module('hotswap.patches')", "patches"),
         ("import hotswap", "__init__"),
     ],
 )
