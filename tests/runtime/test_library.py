@@ -107,3 +107,15 @@ print(load(b"second")[0], all(os.path.samestat(os.fstat(each), os.stat(os.devnul
 """
     done = core.run_python("-c", script)
     assert done.stdout == "2 True\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [("MemoryError()", "out of memory"), ("KeyError(7)", "internal error: KeyError(7) in ")],
+)
+def test_failure_of_the_rewriter_itself_is_named_and_not_cached(core, error, words):
+    with (core.runtime.parent / "rewriter" / "pipeline.py").open("a") as source:
+        source.write(f"\ndef Program(*_):\n    raise {error}\n")
+    loaded = core.load(B0)
+    assert (loaded.status, core.entries()) == (OUT_OF_RESOURCES, [])
+    assert loaded.message.startswith(words) and "\n" not in loaded.message
