@@ -1,29 +1,28 @@
 """Walks the two programs side by side, along every path from every entry.
 
-Each instruction of the original must recur in order, or be replaced by instructions that are shown to do the
-same. Between them the new program may only wait, jump, or write registers that are dead. Since replacements
-restore the bank mode, and the instructions that set it recur, both programs are in the same mode throughout.
+Invariant: whenever the walk pairs two instructions, the programs agree there on memory, on the bank mode and
+on every register that the original may still read. To keep that, each instruction of the original must recur
+in order, or be replaced by instructions that are shown to do the same. Between them the new program may only
+wait, jump, or write registers that are dead.
+
+`old` and `new` number the instructions of the two images. `previous` is what can run just before `old`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import count, takewhile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
-from hotswap.isa import SCC_BIT, Literal, encode, op, opcode_mask
-from hotswap.verifier.reading.addresses import Use
+from hotswap.verifier.fitness.errata import is_foreseen
+from hotswap.verifier.gaps import IS_MOVE, Gap, Gaps
+from hotswap.verifier.pc_values import PcValues
 from hotswap.verifier.reading.control import Control
-from hotswap.verifier.reading.image import Kind, decoded
-from hotswap.verifier.reading.registers import waited_for, writes_of
-from hotswap.verifier.replacements.equivalence import Words
+from hotswap.verifier.reading.image import Kind
 from hotswap.verifier.replacements.sites import Lookahead, Mismatch, Sites
+from hotswap.verifier.replacements.unforeseen import IS_FILLER, may_be_replaced
 from hotswap.verifier.verdict import Failure, failure_at
 
-IS_FILLER = opcode_mask(r"[sv]_nop|s_wait_(\w+cnt|alu|idle)|s_delay_alu")
-MAY_BE_DROPPED = opcode_mask("s_clause|s_sethalt")
-ONLY_WRITES_REGISTERS = opcode_mask("[sv]_(mov_b(32|64)|readlane_b32)")
-V_NOP = (0x7E000000,)
-ENTRY_PREFETCH = (0xEE174000, 0x00040000, 0)  # only a hint, which may open a kernel
+SLEEP_FOREVER = 0x8000
 CHUNK = 128  # instructions compared at once
 MOST_SKIPPED = 4096
 PROGRESS_STEP = 20_000  # instructions
@@ -46,10 +45,12 @@ class Change(NamedTuple):
     is_kept: bool
 
 
-class Prefetch(NamedTuple):
-    instruction: int  # in the original
-    old_target: int
-    new_target: int
+class Position(NamedTuple):
+    """A place at which the two programs agree."""
+
+    old: int
+    new: int
+    previous: Sequence[int]
 
 
 class Alignment:
@@ -60,19 +61,14 @@ class Alignment:
         self.sites = Sites(old)
         self.changes: dict[int, Change] = {}
         self.runs: list[Run] = []
-        self.prefetches: list[Prefetch] = []
+        self.pc_values = PcValues(old, new, self.sites)
         self.failures: list[Failure] = []
         self.unchecked: list[Failure] = []
         self._seen: set[tuple[int, int]] = set()
-        self._pending: list[tuple[int, int, Sequence[int]]] = []
-        # The arithmetic of address sequences that have moved, which is checked by its result.
-        self._old_steps: set[int] = set()
-        self._new_steps: set[int] = set()
-        self._kernel_starts = {old.land(entry, set())[0] for entry in old.kernels}
-        # The original's own opening prefetch is matched with the first of two.
-        self._kernel_starts |= {
-            i + 1 for i in self._kernel_starts if i >= 0 and self._old.words(i) == ENTRY_PREFETCH
-        }
+        self._pending: list[Position] = []
+        self._old_steps, self._new_steps = self.pc_values.old_steps, self.pc_values.new_steps
+        self._gaps = Gaps(old, new, self.sites, self._new_steps)
+        # The original's instructions at which a bulk comparison must stop.
         self._stops = bytearray(self._old.is_special)
         for label in old.labels:
             self._stops[label] = 1
@@ -116,7 +112,7 @@ class Alignment:
         new = self._new.index_at(address)
         if new is None:
             raise Mismatch(f"the new code leads to {address:#x}, where no instruction starts")
-        self._pending.append((old, new, self.old.predecessors(old) if source is None else [source]))
+        self._pending.append(Position(old, new, self.old.predecessors(old) if source is None else [source]))
 
     def _pair_addresses(self, old_address: int, new_address: int, source: int | None) -> None:
         old = None if self._old.is_data(old_address) else self._old.index_at(old_address)
@@ -170,106 +166,97 @@ class Alignment:
             )
         return end - old
 
-    def _after_jumps(
-        self, old: int, new: int, previous: Sequence[int]
-    ) -> tuple[int, int, Sequence[int]] | None:
+    def _after_jumps(self, old: int, new: int, previous: Sequence[int]) -> Position | None:
         """Jumps do no work, so each side takes its own. None if both go round for ever, or leave the code."""
-        old_landing, old_written, last = self.old.land(old, self._old_steps)
-        new_landing, new_written, _ = self.new.land(new, self._new_steps)
-        if old_landing < 0 or new_landing < 0:
-            if old_landing != new_landing:
+        before, after = self.old.land(old, self._old_steps), self.new.land(new, self._new_steps)
+        if before.target is None or after.target is None:
+            if (before.target, before.outside) != (after.target, after.outside):
                 raise Mismatch("a jump on this path no longer leads to the same code")
             return None
         # Where nothing has moved, the original's own long branch leaves the same address in its pair.
-        is_same = self._old.addresses[old_landing] == self._new.addresses[new_landing]
-        if written := old_written ^ new_written if is_same else old_written | new_written:
-            self.sites.spare(old_landing, previous, written, new_written & ~old_written)
-        return old_landing, new_landing, previous if last is None else (last,)
+        is_same = self._old.addresses[before.target] == self._new.addresses[after.target]
+        if written := before.written ^ after.written if is_same else before.written | after.written:
+            self.sites.spare(before.target, previous, written, after.written & ~before.written)
+        return Position(before.target, after.target, previous if before.last is None else (before.last,))
 
     def _step(self, old: int, new: int, previous: Sequence[int]) -> int | None:
         """Account for one instruction of the original. Returns where the new code goes on, if it does."""
-        words, is_special = self._old.words(old), self._old.is_special[old]
-        lead: list[int] = []
-        leftovers, unguarded, may_replay = 0, 0, True
-        for _ in range(MOST_SKIPPED):
-            opcode = self._new.opcodes[new]
-            if not is_special and self._new.words(new) == words:
-                try:
-                    if leftovers:
-                        self.sites.spare(old, previous, leftovers, unguarded)
-                except Mismatch:
-                    if self.sites.is_replaceable(old):
-                        break
-                    raise
-                self._keep(old, new, lead)
-                return new + 1
-            if IS_FILLER[opcode] or ONLY_WRITES_REGISTERS[opcode]:
-                written = 0 if IS_FILLER[opcode] else self._leftover(old, new)
-                may_replay &= waited_for(self._new.instruction(new)).get("xcnt") != 0
-                leftovers, unguarded = leftovers | written, unguarded | written * may_replay
-                lead.append(new)
-                new += 1
-                continue
-            if self._new.words(new) == ENTRY_PREFETCH and old in self._kernel_starts:
-                lead.append(new)
-                new += 1
-                continue
-            landing, written, _ = self.new.land(new, self._new_steps)
-            if landing == new or landing < 0:
-                break
-            if written:
-                self.sites.spare(old, previous, written, written)
-            new = landing
-        if is_special:
-            if leftovers:
-                self.sites.spare(old, previous, leftovers, leftovers)
-            self._keep(old, new, lead)
-            return self._transfer(old, new)
-        if MAY_BE_DROPPED[self._old.opcodes[old]]:
-            return self._drop(old, lead, new)
-        if not self.sites.is_replaceable(old):
-            is_skipped = (IS_FILLER | ONLY_WRITES_REGISTERS)[self._old.opcodes[old]]
-            found = lead[0] if lead and is_skipped else new
-            raise Mismatch(f"A0 runs it as it is, but the new code has {self._describe(found)} in its place")
+        gap = self._gaps.read(old, new, previous)
+        if self._old.is_special[old]:
+            if gap.written:
+                self.sites.spare(old, previous, gap.written, gap.written)
+            self._keep(old, gap)
+            return self._transfer(old, gap.end)
+        if gap.ends_in_copy:
+            return self._match_copy(old, gap, previous)
+        if self._may_be_dropped(old):
+            return self._drop(old, gap)
+        if is_foreseen(self._old.instruction(old)):
+            return self._replace(old, gap, previous)
+        return self._replace_unforeseen(old, gap, previous)
+
+    def _match_copy(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
+        try:
+            if gap.written:
+                self.sites.spare(old, previous, gap.written, gap.written_before_wait)
+        except Mismatch as overwritten:
+            # The moves may open a replacement that holds the instruction, and that puts the registers back.
+            instruction = self._old.instruction(old)
+            if is_foreseen(instruction):
+                return self._replace(old, gap, previous)
+            if may_be_replaced(instruction):
+                with suppress(Mismatch):
+                    return self._replace(old, gap, previous)
+            raise overwritten
+        self._keep(old, gap)
+        return gap.end + 1
+
+    def _keep(self, old: int, gap: Gap) -> None:
+        self.runs.append(Run(old, gap.end, 1))
+        if gap.members:
+            self.changes[old] = Change(gap.members, is_kept=True)
+
+    def _may_be_dropped(self, old: int) -> bool:
+        """These change when a wave runs, and not what it computes."""
+        name = self._old.name(old)
+        if name == "s_sleep":
+            return not self._old.words(old)[0] & SLEEP_FOREVER
+        return name in ("s_clause", "s_sethalt")
+
+    def _drop(self, old: int, gap: Gap) -> int:
+        """The instruction is gone. Go on from just after the s_nop that took its place, if there is one."""
+        nop = self._gaps.first_nop(gap)
+        if nop is None:
+            self.changes[old] = Change((), is_kept=False)
+            return gap.members[0] if gap.members else gap.end
+        self.changes[old] = Change(gap.members[: gap.members.index(nop) + 1], is_kept=False)
+        return nop + 1
+
+    def _replace(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
         taken: list[int] = []
-        length = self.sites.replacement_length(old, previous, Lookahead([], self._ahead(lead, new, taken)))
+        length = self.sites.replacement_length(
+            old, previous, Lookahead([], self._gaps.straight_run(gap, taken))
+        )
         self.runs.append(Run(old, taken[0], 1))
         last = taken[length - 1]
-        lead = lead[: lead.index(last) + 1] if last in lead else [*lead, *range(new, last + 1)]
-        self.changes[old] = Change(lead, is_kept=False)
+        if last in gap.members:
+            members = gap.members[: gap.members.index(last) + 1]
+        else:
+            members = [*gap.members, *range(gap.end, last + 1)]
+        self.changes[old] = Change(members, is_kept=False)
         return last + 1
 
-    def _describe(self, new: int) -> str:
-        return f"{self._new.instruction(new)} at {self._new.addresses[new]:#x}"
-
-    def _keep(self, old: int, new: int, lead: list[int]) -> None:
-        self.runs.append(Run(old, new, 1))
-        if lead:
-            self.changes[old] = Change(lead, is_kept=True)
-
-    def _leftover(self, old: int, new: int) -> int:
-        """A replacement may end by restoring a register that turns out to be dead."""
-        written = 0
-        for mode in self.sites.settings.banks.at(old):
-            written |= writes_of(decoded(self._new.words(new), mode)[1])
-        return written
-
-    def _drop(self, old: int, lead: list[int], new: int) -> int:
-        """The instruction is gone. Go on from just after the s_nop that took its place, if there is one."""
-        image = self._new
-        idle = takewhile(lambda i: IS_FILLER[image.opcodes[i]] or image.words(i) == ENTRY_PREFETCH, lead)
-        nop = next((index for index in idle if image.name(index) == "s_nop"), None)
-        self.changes[old] = Change(lead[: lead.index(nop) + 1] if nop is not None else (), is_kept=False)
-        return nop + 1 if nop is not None else lead[0] if lead else new
-
-    def _ahead(self, lead: list[int], new: int, taken: list[int]) -> Iterator[Words]:
-        """The straight run of new instructions, less the padding, which the hazard check sees to."""
-        for index in (index for part in (lead, count(new)) for index in part):
-            if self._new.is_special[index]:
-                return
-            if (words := self._new.words(index)) != V_NOP and not (words == ENTRY_PREFETCH and index in lead):
-                taken.append(index)
-                yield words
+    def _replace_unforeseen(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
+        """No erratum explains the change, so it is a plugin's work or it is damage."""
+        opcode = self._old.opcodes[old]
+        found = gap.members[0] if gap.members and (IS_FILLER[opcode] or IS_MOVE[opcode]) else gap.end
+        change = f"A0 runs it as it is, but the new code has {self._new.describe(found)} in its place"
+        if not may_be_replaced(self._old.instruction(old)):
+            raise Mismatch(change)
+        try:
+            return self._replace(old, gap, previous)
+        except Mismatch as mismatch:
+            raise Mismatch(f"{change}: {mismatch.reason}", is_unchecked=mismatch.is_unchecked) from None
 
     def _transfer(self, old: int, new: int) -> int | None:
         before, after, kind = self._old, self._new, self._old.kinds[old]
@@ -286,62 +273,17 @@ class Alignment:
         if before.opcodes[old] != after.opcodes[new] or not (
             is_relative or before.words(old) == after.words(new)
         ):
-            raise Mismatch(f"the new code has {self._describe(new)} in its place")
+            raise Mismatch(f"the new code has {self._new.describe(new)} in its place")
         if kind == Kind.BRANCH:
             self._pair_addresses(before.short_target(old), after.short_target(new), old)
         elif kind == Kind.GET_PC:
-            self._compare_addresses(old, new)
+            for step in self.pc_values.compare(old, new):
+                self._stops[step] = 1
         elif kind == Kind.PREFETCH:
-            self._note_prefetch(old, new, before.end_of(old), after.end_of(new))
+            self.pc_values.note_prefetch(old, new, before.end_of(old), after.end_of(new))
         elif (address := self.old.resolved.get(old)) is not None:
             self._pair_addresses(address, self.new.resolved.get(new, address), old)
         if kind == Kind.SWAP_PC:
             self._pair(old + 1, after.end_of(new), None)
             return None
         return new + 1 if old + 1 in self.old.edges[old] and kind not in (Kind.SET_PC, Kind.ADD_PC) else None
-
-    def _note_prefetch(self, old: int, new: int, old_base: int, new_base: int) -> None:
-        before, after = self._old.instruction(old), self._new.instruction(new)
-        if before.replace(offset=0) != after.replace(offset=0):
-            raise Mismatch(f"{before} has become {self._describe(new)}")
-        self.prefetches.append(
-            Prefetch(old, old_base + before.modifier("offset"), new_base + after.modifier("offset"))
-        )
-
-    def _compare_addresses(self, old: int, new: int) -> None:
-        before, after = self.old.addresses.computed(old), self.new.addresses.computed(new)
-        is_unmoved = self._old.addresses[old] == self._new.addresses[new]
-        # A trampoline among the instructions hides the rest of them from the new reading.
-        is_cut_short = after.user in self.new.glue and after.use != Use.TRANSFER
-        is_same = not before.prefetches and before.address == after.address
-        is_same &= before.steps == tuple(step - new + old for step in after.steps)
-        if is_unmoved and (is_cut_short or is_same):
-            return
-        if self._is_put_back(old, new, after.steps):
-            self._new_steps.add(new + 1)
-            return
-        if len(before.prefetches) != len(after.prefetches):
-            raise Mismatch("the address that it computes is no longer prefetched from as often")
-        for pair in zip(before.prefetches, after.prefetches, strict=True):
-            self._note_prefetch(*pair, before.address, after.address)
-        if before.prefetches and before.address != after.address:
-            self.sites.spare(before.prefetches[-1] + 1, (), before.pair.mask, 0)
-        # Edits may put the use of an address beyond where either reading looks.
-        if (before.use == Use.TRANSFER) != (after.use == Use.TRANSFER) and before.address != after.address:
-            raise Mismatch("the address that it computes is no longer used in the same way")
-        if before.use != Use.TRANSFER and not before.prefetches and before.address != after.address:
-            raise Mismatch(f"it led to the address {before.address:#x}, and now leads to {after.address:#x}")
-        if (before.written | after.written) >> SCC_BIT & 1:
-            self.sites.spare(max((old, *before.steps)) + 1, (), 1 << SCC_BIT, 0)
-        self._old_steps.update(before.steps, before.prefetches)
-        self._new_steps.update(after.steps, after.prefetches)
-        for step in (*before.steps, *before.prefetches):
-            self._stops[step] = 1
-
-    def _is_put_back(self, old: int, new: int, steps: Sequence[int]) -> bool:
-        """Whether the next instruction gives the pair its old value, so that the rest can recur as it was."""
-        before = self.old.addresses.computed(old)
-        if before.use == Use.TRANSFER or before.prefetches or new + 1 not in steps:
-            return False
-        distance = Literal((self._old.end_of(old) - self._new.end_of(new)) % (1 << 64), 2)
-        return self._new.words(new + 1) == tuple(encode(op.s_add_nc_u64(before.pair, before.pair, distance)))

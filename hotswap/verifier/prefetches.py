@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from hotswap.verifier.alignment import Alignment, Prefetch, Run
+from hotswap.verifier.alignment import Alignment, Run
+from hotswap.verifier.pc_values import Prefetch
 from hotswap.verifier.verdict import Failure, failure_at
 
 
 def misdirected_prefetches(alignment: Alignment) -> Iterator[Failure]:
-    runs = sorted(alignment.runs) if alignment.prefetches else []
-    for prefetch in alignment.prefetches:
+    runs = sorted(alignment.runs) if alignment.pc_values.prefetches else []
+    for prefetch in alignment.pc_values.prefetches:
         if not _is_on_target(alignment, runs, prefetch):
             reason = (
                 f"it fetched {prefetch.old_target:#x}, but {prefetch.new_target:#x} is not where that is now"

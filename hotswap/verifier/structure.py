@@ -19,6 +19,7 @@ from hotswap.elf.records import (
     Section,
 )
 from hotswap.errors import printable
+from hotswap.isa.hardware import VGPR_COUNT
 
 LOADER_RELOCATIONS = {1, 2, 3, 6, 13}  # R_AMDGPU_ABS32_LO, ABS32_HI, ABS64, ABS32 and RELATIVE64
 # These describe the file, and no kernel reads them.
@@ -170,7 +171,7 @@ def _changed_kernels(old: CodeObject, new: CodeObject) -> Iterator[str]:
         if has < had or any(after.get(key, 0) < before.get(key, 0) for key in COUNTS):
             yield f"{name} declares fewer registers than it did"
         waves_on_a_simd = -(-int(old.kernels.max_workgroup_sizes[row]) // 128)
-        if 1024 // has < min(waves_on_a_simd, 1024 // had):
+        if VGPR_COUNT // has < min(waves_on_a_simd, VGPR_COUNT // had):
             yield f"{name} now has {has} VGPRs, too many for its largest workgroup to fit"
         for key in (before.keys() | after.keys()) - {*COUNTS, ".gfx1250_revision"}:
             if before.get(key) != after.get(key):

@@ -30,7 +30,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
         return Verification((Failure("", 0, "", f"the rewritten object is malformed: {error}"),))
     if before.strict:
         changed = Failure("", 0, "", "an object built for gfx1250-strict needs no change, but has one")
-        return Verification((changed,) * (before.data != after.data), exempt=True)
+        return Verification(() if before.data == after.data else (changed,), exempt=True)
     failures = [Failure("", 0, "", reason) for reason in structural_faults(before, after)]
     if before.kernels.descriptors.tolist() != after.kernels.descriptors.tolist() or not before.code_sections:
         return Verification(tuple(failures))

@@ -65,7 +65,7 @@ class Addresses:
         short = np.flatnonzero(
             np.isin(np.frombuffer(image.kinds, np.uint8), (Kind.BRANCH, Kind.JUMP, Kind.CALL))
         )
-        distances = image.code.words[image.code.starts[short]].astype(np.int16).astype(np.int64)
+        distances = image.code.branch_offset(short)
         targets = np.append(image.address_array[short] + 4 + 4 * distances, image.object.functions.addresses)
         return set((np.searchsorted(image.address_array, targets, "right") - 1).tolist())
 

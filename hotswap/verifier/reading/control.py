@@ -2,18 +2,31 @@
 
 A *node* is the first instruction of a block or, numbered after all instructions, a hub that joins many calls
 or returns to many targets.
+
+Invariant: the graph errs towards too many edges. Every visited block that ends in a special instruction has
+an entry in `edges`; any other falls through to the next.
 """
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
+from typing import NamedTuple
 
 from hotswap.elf import CodeObject
 from hotswap.isa import Sgpr
+from hotswap.isa.hardware import RETURN_ADDRESS
 from hotswap.verifier.reading.addresses import Addresses, Use
 from hotswap.verifier.reading.image import Image, Kind, decoded
 
-RETURN_ADDRESS = Sgpr(30, 2)
 MOST_READINGS = 64
+
+
+class Landing(NamedTuple):
+    """Where a chain of jumps ends. With neither `target` nor `outside`, it goes round for ever."""
+
+    target: int | None
+    written: int  # the registers that the jumps overwrite
+    last: int | None  # the last instruction of the last jump, if there was a jump
+    outside: int | None = None  # the address that it leads to, if no instruction starts there
 
 
 class Control:
@@ -72,18 +85,17 @@ class Control:
 
     def predecessors(self, index: int) -> Sequence[int]:
         """The instructions, or hubs, that can come directly before."""
-        falls_in = 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges
-        return [*self._into.get(index, ()), *[index - 1] * falls_in]
+        found = list(self._into.get(index, ()))
+        if 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges:
+            found.append(index - 1)
+        return found
 
-    def land(self, index: int, steps: set[int]) -> tuple[int, int, int | None]:
-        """Where the jumps from an instruction end, what they write, and the last of their instructions.
-
-        The place is -1 for an endless loop, and an address, negated, for somewhere outside the code.
-        """
+    def land(self, index: int, steps: Container[int]) -> Landing:
+        """Follow the jumps from an instruction, passing over `steps`."""
         written, last, passed = 0, None, set()
         while index in steps or (index in self.glue and self.addresses.jump(index)):
             if index in passed:
-                return -1, written, last
+                return Landing(None, written, last)
             passed.add(index)
             if index in steps:
                 index += 1
@@ -92,9 +104,9 @@ class Control:
             assert jump is not None
             written, last = written | jump.written, jump.instructions[-1]
             if (target := self.image.index_at(jump.address)) is None:
-                return -2 - jump.address % (1 << 64), written, last
+                return Landing(None, written, last, outside=jump.address % (1 << 64))
             index = target
-        return index, written, last
+        return Landing(index, written, last)
 
     def _indices(self, addresses: Iterable[int]) -> list[int]:
         found = []
@@ -212,7 +224,10 @@ class Control:
                 names = {image.name(index) for index in stretch}
                 is_code = "UNKNOWN" not in names and names != {"s_nop"} and last not in self.glue
                 if is_code and not any(image.is_data(image.addresses[index]) for index in stretch):
-                    found += [index for index in stretch if index in labels] or [first] * anywhere
+                    if labelled := [index for index in stretch if index in labels]:
+                        found += labelled
+                    elif anywhere:
+                        found.append(first)
             first = self.visited.find(0, last + 1)
         self.taken.update(found)
         self._visit(list(found))

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from hotswap.elf import CodeObject
 from hotswap.isa import OPCODE_NAMES, Effects, Instruction, decode, effects, opcode_mask, scan
+from hotswap.isa.hardware import S_CODE_END
 
-S_CODE_END = 0xBF9F0000
 GUARD_WORDS = 8
 
 
@@ -44,9 +44,7 @@ _PATTERNS = {
     Kind.END: "s_endpgm.*",
     Kind.PADDING: "s_code_end|v_illegal",
 }
-_KINDS = sum(
-    (opcode_mask(pattern) * kind for kind, pattern in _PATTERNS.items()), np.zeros(len(OPCODE_NAMES))
-)
+_KINDS = np.select([opcode_mask(pattern) for pattern in _PATTERNS.values()], list(_PATTERNS), Kind.PLAIN)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -123,6 +121,9 @@ class Image:
 
     def name(self, index: int) -> str:
         return OPCODE_NAMES[self.opcodes[index]]
+
+    def describe(self, index: int) -> str:
+        return f"{self.instruction(index)} at {self.addresses[index]:#x}"
 
     def short_target(self, index: int) -> int:
         return self.addresses[index] + 4 + 4 * ((self.words(index)[0] & 0xFFFF ^ 0x8000) - 0x8000)

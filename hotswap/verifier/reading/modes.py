@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from hotswap.isa import Effects, opcode_mask
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, VGPR_BANK
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 
-HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE = 1, 26
 Values = frozenset[int]
 ZERO: Values = frozenset({0})
 # Stands for a mode that could be anything: each role in each bank, both alike and unlike the other roles.
@@ -56,7 +56,7 @@ class Settings:
     def __init__(self, control: Control) -> None:
         self._image = control.image
         allocations = self._image.object.kernels.allocated_vgprs
-        self._has_one_bank = bool(len(allocations)) and allocations.max() <= 256
+        self._has_one_bank = bool(len(allocations)) and allocations.max() <= VGPR_BANK
         self.banks = Setting(control, "s_set_vgpr_msb|s_setreg.*|UNKNOWN", self._banks_written)
         self.expert = Setting(control, "s_setreg.*", self._expert_written)
         self._effects: dict[int, Effects] = {}

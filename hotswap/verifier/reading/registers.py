@@ -12,18 +12,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.isa import EXEC_LO, SCC_BIT, UNITS, Effects, Instruction, Unit, opcode_mask, scalar_effects
+from hotswap.isa.hardware import (
+    ARGUMENT_SGPRS,
+    ARGUMENT_VGPRS,
+    CALLEE_SAVED_SGPRS,
+    CALLEE_SAVED_VGPRS,
+    EVERY_SGPR,
+    EVERY_VGPR,
+    VCC,
+    VGPR_COUNT,
+)
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.modes import Settings
 
 VECTORS = 128
 SCALARS = (1 << VECTORS) - 1
-ALL_VECTORS = (1 << 1024) - 1 << VECTORS
-ORDINARY = (1 << 108) - 1 | 1 << SCC_BIT | ALL_VECTORS  # the others steer the wave without being named
+ALL_VECTORS = EVERY_VGPR << VECTORS
+ORDINARY = EVERY_SGPR | VCC.mask | 1 << SCC_BIT | ALL_VECTORS  # the others steer the wave without being named
 # By the calling convention: what a callee may read, and what a caller may read afterwards.
-ARGUMENTS = (1 << 36) - 1 | (1 << 32) - 1 << VECTORS
-PRESERVED = (1 << 106) - (1 << 30) | sum(
-    0xFF << VECTORS + first for first in (0, 8, 16, 24, *range(40, 1024, 16))
-)
+ARGUMENTS = ARGUMENT_SGPRS | ARGUMENT_VGPRS << VECTORS
+PRESERVED = CALLEE_SAVED_SGPRS | (ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS) << VECTORS
 
 
 def reads_of(effects: Effects) -> int:
@@ -115,9 +123,10 @@ class Registers:
             seen[node, lanes_differ] = seen.get((node, lanes_differ), 0) | wanted
             end = self._control.block_end(node) if node < len(self._image) else node
             for index, effects in self._touching(node, end, wanted):
-                if (
-                    reads_of(effects) | self._unseen.get(index, 0) | ALL_VECTORS * (index in returns)
-                ) & wanted:
+                read = reads_of(effects) | self._unseen.get(index, 0)
+                if index in returns:
+                    read |= ALL_VECTORS
+                if read & wanted:
                     return index
                 if index not in self._unseen or self._image.is_special[index]:
                     wanted &= ~(
@@ -172,14 +181,16 @@ class Registers:
         """A relative move may name any register that its kernel had, and a function's kernel may be any."""
         image, kernels = self._image, self._image.object.kernels
         if image.name(index).startswith("s_"):
-            return (1 << 106) - 1
+            return EVERY_SGPR
         own = self._allocations(index)
-        return (1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=1024))) - 1 << VECTORS
+        return (
+            1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=VGPR_COUNT))
+        ) - 1 << VECTORS
 
     def _reachable_by_jump(self, index: int) -> int:
         """Wherever a kernel jumps, it has only the VGPRs that it was allocated."""
         own = self._allocations(index)
-        return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else 1024)) - 1
+        return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else VGPR_COUNT)) - 1
 
     def _allocations(self, index: int) -> NDArray[np.int64]:
         """Of the kernels whose own code holds the instruction."""

@@ -8,10 +8,13 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.errors import printable
+from hotswap.isa.hardware import EVERY_SGPR
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.registers import VECTORS
 from hotswap.verifier.replacements.sites import Sites
 from hotswap.verifier.verdict import Failure, failure_at
+
+ANY_POINTER = -2  # among the rows of functions: whatever is called through a pointer
 
 
 def undeclared_registers(old: Control, new: CodeObject, sites: Sites) -> Iterator[Failure]:
@@ -34,7 +37,7 @@ def undeclared_registers(old: Control, new: CodeObject, sites: Sites) -> Iterato
             kernels_of[function] = [
                 row for each in _closure(callers, function) for row in rows_of.get(each, ())
             ]
-        sgprs, vgprs = (registers & (1 << 106) - 1).bit_length(), (registers >> VECTORS).bit_length()
+        sgprs, vgprs = (registers & EVERY_SGPR).bit_length(), (registers >> VECTORS).bit_length()
         if vgprs and not kernels_of[function] and vgprs > (named := named_vgprs(image.function_span(index))):
             reason = (
                 f"the new code needs {vgprs} VGPRs, and the function's unknown callers may have only {named}"
@@ -61,7 +64,7 @@ def _function_rows(control: Control, addresses: np.ndarray) -> list[int]:
 
 
 def _callers(control: Control) -> dict[int, set[int]]:
-    """For each function, those that can call it or jump to it. -2 stands for any call through a pointer."""
+    """For each function, those that can call it or jump to it."""
     image, size = control.image, len(control.image)
     edges = [(source, target) for source, targets in control.edges.items() for target in targets]
     pairs = np.array([edge for edge in edges if max(edge) < size], np.int64).reshape(-1, 2)
@@ -70,9 +73,11 @@ def _callers(control: Control) -> dict[int, set[int]]:
         zip(*(_function_rows(control, image.address_array[end]) for end in pairs.T), strict=True)
     ):
         callers[target].add(source)
-    callers[-2] = {image.function_row(call) for call, callee in control.callees.items() if callee is None}
+    callers[ANY_POINTER] = {
+        image.function_row(call) for call, callee in control.callees.items() if callee is None
+    }
     for entry in control.public:
-        callers[image.function_row(entry)].add(-2)
+        callers[image.function_row(entry)].add(ANY_POINTER)
     return callers
 
 

@@ -8,18 +8,22 @@ import numpy as np
 
 from hotswap.emulator.semantics.lookup import Action, action_of
 from hotswap.emulator.wave import Fault, NotModelled, Wave
-from hotswap.isa import SCC_BIT, Instruction, Sgpr, Unit
+from hotswap.isa import SCC_BIT, Instruction, Unit
+from hotswap.isa.hardware import VGPR_COUNT
+from hotswap.verifier.fitness.errata import Event, is_foreseen, observer_of
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.memory import ModelMemory
 from hotswap.verifier.reading.modes import Values
 from hotswap.verifier.reading.registers import ORDINARY, VECTORS, reads_of, register_name, writes_of
 from hotswap.verifier.replacements.encodings import malformed, unfaithful_matrix
-from hotswap.verifier.replacements.states import random_wave, trial_count, with_exact_addend
+from hotswap.verifier.replacements.states import edge_waves, random_wave, trial_count, with_exact_addend
+from hotswap.verifier.replacements.unforeseen import doubt, stray_instruction
 from hotswap.verifier.replacements.waits import missing_wait, unguarded_writes
 
 Words = tuple[int, ...]
-MULTICAST_MASK = 0xFFFF
 SCC = 1 << SCC_BIT
+# Besides faults, what comes of registers past the last, and of operands that no assembler would accept.
+CANNOT_RUN = (Fault, LookupError, ValueError, OverflowError, TypeError)
 
 
 class Proof(NamedTuple):
@@ -59,7 +63,7 @@ class _Run:
 
     def __init__(self, wave: Wave, keeps_addend: bool) -> None:
         self.wave, self._keeps_addend = wave, keeps_addend
-        self.events: list[tuple[object, ...]] = []
+        self.events: list[Event] = []
         self.instructions: list[Instruction] = []
         self.read = self.written = 0
 
@@ -68,18 +72,8 @@ class _Run:
         instruction, effects = decoded(words, wave.bank_mode)
         self.instructions.append(instruction)
         self.read, self.written = self.read | reads_of(effects), self.written | writes_of(effects)
-        if instruction.name.startswith("tensor_"):
-            groups = [wave.read_scalar(group) for group in instruction.operands if isinstance(group, Sgpr)]
-            if instruction.name == "tensor_load_to_lds":
-                if wave.stepping == "a0" and groups[1] & MULTICAST_MASK:
-                    raise Fault("the multicast mask is not zero")
-                groups[1] &= ~MULTICAST_MASK
-            self.events.append((words, groups))
-        elif instruction.name.startswith("s_barrier_signal"):
-            self.events.append(("s_barrier_signal", wave.read_scalar(instruction.operands[0])))
-        elif instruction.name.startswith("s_setreg"):
-            field, value = instruction.operands
-            self.events.append(("s_setreg", field, wave.read_scalar(value)))
+        if observer := observer_of(instruction):
+            self.events.append(observer.event(instruction, wave))
         else:
             if instruction.name.startswith(("cluster_", "global_")):
                 self.events.append(
@@ -98,32 +92,67 @@ def prefixes(
     try:
         for mode in sorted(modes):
             instruction, effects = decoded(original, mode)
-            is_possible = not (effects.vector_reads | effects.vector_writes) >> 1024
-            for trial in range(trial_count(instruction) * is_possible):
+            if (effects.vector_reads | effects.vector_writes) >> VGPR_COUNT:
+                continue
+            for trial in range(trial_count(instruction)):
                 old, new = (
                     _Run(random_wave(instruction, mode, trial, stepping), keeps_addend)
                     for stepping in ("b0", "a0")
                 )
                 old.step(original)
                 trials.append((old, new))
-    except (Fault, IndexError, ValueError) as fault:
+    except CANNOT_RUN as fault:
         yield Difference(str(fault), 0, is_unchecked=True)
         return
     if not trials:
         yield Difference("its operands run past the last VGPR", 0, is_unchecked=True)
         return
-    for words in following:
+    is_unforeseen = not is_foreseen(decoded(original)[0])
+    for length, words in enumerate(following, 1):
         try:
             for _, new in trials:
                 new.step(words)
             if reason := malformed(words, original):
                 raise Fault(reason)
-        except (Fault, IndexError, ValueError) as fault:  # the latter two from registers past the last
+        except CANNOT_RUN as fault:
             text = f"{decoded(words)[0]}: {fault}"
             is_unchecked = isinstance(fault, NotModelled)
             yield Difference(text, 1 << 30 if is_unchecked else 0, is_unchecked)
             return
-        yield _compare(trials, is_expert)
+        verdict = _compare(trials, is_expert)
+        if is_unforeseen and isinstance(verdict, Proof):
+            verdict = _confirm(original, following[:length], trials, is_expert)
+        yield verdict
+        if isinstance(verdict, Difference) and verdict.is_unchecked:
+            return
+
+
+def _confirm(
+    original: Words, replacement: Sequence[Words], trials: list[tuple[_Run, _Run]], is_expert: bool
+) -> Proof | Difference:
+    """Noise never makes two values equal, so run it again on states made for these very instructions."""
+    old, new = trials[0]
+    if stray := stray_instruction(old.instructions[0], new.instructions):
+        return Difference(f"{stray.name} adds nothing to the result", 1)
+    reason = doubt(old.instructions[0], new.instructions)
+    edge_trials = []
+    try:
+        for mode in sorted({run.wave.bank_mode for run, _ in trials}):
+            instructions = [decoded(words, mode)[0] for words in (original, *replacement)]
+            for b0, a0 in zip(
+                edge_waves(instructions, mode, "b0"), edge_waves(instructions, mode, "a0"), strict=True
+            ):
+                old, new = _Run(b0, keeps_addend=False), _Run(a0, keeps_addend=False)
+                old.step(original)
+                for words in replacement:
+                    new.step(words)
+                edge_trials.append((old, new))
+    except CANNOT_RUN as fault:
+        return Difference(str(fault), 0, is_unchecked=True)
+    verdict = _compare(trials + edge_trials, is_expert)
+    if reason and isinstance(verdict, Proof):
+        return Difference(reason, 0, is_unchecked=True)
+    return verdict
 
 
 def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Difference:
@@ -133,7 +162,11 @@ def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Differ
         # SCC is one bit, which a few trials could find equal by chance.
         differing, inactive = _differing_registers(old, new)
         differing |= (old.written ^ new.written) & SCC
-        wrong = differing & (old.written & ~SCC | ~ORDINARY)
+        # SCC may differ where it is dead, unless it is the whole result of a comparison.
+        results = old.written & ~SCC
+        if old.written == SCC and not old.events:
+            results = SCC
+        wrong = differing & (results | ~ORDINARY)
         effects = _differing_effects(old, new)
         if wrong or effects:
             return Difference(
@@ -159,7 +192,7 @@ def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Differ
 def _differing_registers(old: _Run, new: _Run) -> tuple[int, bool]:
     """And whether a VGPR differs in a lane that is not active."""
     a, b = old.wave, new.wave
-    differing = SCC * (a.scc != b.scc)
+    differing = SCC if a.scc != b.scc else 0
     if a.sgprs != b.sgprs:
         differing |= sum(1 << selector for selector in range(128) if a.sgprs[selector] != b.sgprs[selector])
     vectors = (old.written | new.written) >> VECTORS
@@ -188,6 +221,8 @@ def _differing_effects(old: _Run, new: _Run) -> list[str]:
 
 def _describe(old: Wave, new: Wave, registers: int) -> str:
     bit, name = (registers & -registers).bit_length() - 1, register_name(registers)
+    if bit == SCC_BIT:
+        return "scc does not get the same value"
     if bit < VECTORS:
         return f"{name} becomes {new.sgprs[bit]:#x}, not {old.sgprs[bit]:#x}"
     wanted, found = old.vgprs[bit - VECTORS], new.vgprs[bit - VECTORS]

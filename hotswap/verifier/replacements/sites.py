@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hotswap.isa import opcode_mask
-from hotswap.verifier.fitness.legality import reads_whole_base
+from hotswap.isa.hardware import FLAT_SCRATCH_SGPRS
+from hotswap.verifier.fitness.errata import is_foreseen
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
@@ -13,12 +13,8 @@ from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, 
 from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, prefixes
 
 MEMO_LIMIT = 100_000
-# The states are chosen to exercise these. For anything else, say a wait or a comparison, they prove nothing.
-HAS_TELLING_STATES = opcode_mask(
-    "v_wmma.*|ds_.*_(2addr|addtid)_.*|tensor_load_to_lds|cluster_load_.*|s_barrier_signal_isfirst"
-    "|v_cvt_(pk_fp8_f32|sr_fp8_f32|f32_fp8)"
-)
-FLAT_SCRATCH_HAZARD = 0b11 << 102
+LONGEST = 1024  # instructions in a replacement
+LONGEST_UNFORESEEN = 128  # so that damaged code is rejected quickly
 
 # Identical sequences are executed once. Whether a site can spare their scratch is asked at every site.
 _proofs: dict[tuple[Words, Values, bool], dict[int, dict[tuple[Words, ...], Proof]]] = {}
@@ -42,16 +38,10 @@ class Lookahead(NamedTuple):
 
 
 class Sites:
-    LONGEST = 1024  # instructions in a replacement
-
     def __init__(self, control: Control) -> None:
         self._image, self.settings = control.image, Settings(control)
         self._registers = Registers(control, self.settings)
         self.scratch: dict[int, int] = defaultdict(int)  # by site
-
-    def is_replaceable(self, index: int) -> bool:
-        image = self._image
-        return bool(HAS_TELLING_STATES[image.opcodes[index]]) or reads_whole_base(image.instruction(index))
 
     def replacement_length(self, index: int, previous: Sequence[int], lookahead: Lookahead) -> int:
         """How many of the new instructions stand for this one, which is reached from `previous`."""
@@ -65,7 +55,8 @@ class Sites:
             if proof and not self._objection(index, previous, proof):
                 return length
 
-        following, closest = lookahead.first(self.LONGEST), Difference("nothing stands for it", 1 << 31)
+        longest = LONGEST if is_foreseen(image.instruction(index)) else LONGEST_UNFORESEEN
+        following, closest = lookahead.first(longest), Difference("nothing stands for it", 1 << 31)
         early = 0
         for length, verdict in enumerate(prefixes(*key, following), 1):
             if isinstance(verdict, Proof):
@@ -107,7 +98,7 @@ class Sites:
         image, registers = self._image, self._registers
         if proof.clobbered & ~ORDINARY:
             return f"the new code overwrites {register_name(proof.clobbered & ~ORDINARY)}"
-        if proof.scratch & FLAT_SCRATCH_HAZARD:
+        if proof.scratch & FLAT_SCRATCH_SGPRS.mask:
             return (
                 "the new code borrows s102 or s103, which needs a wait before the flat scratch base is read"
             )

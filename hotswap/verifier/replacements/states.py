@@ -1,13 +1,14 @@
 """Seeded random states in which to run an instruction and its replacement."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from hotswap.emulator.wave import FP16_OVFL, WORD, Wave
-from hotswap.isa import EXEC_LO, M0, Constant, Instruction, Sgpr, Unit, Vgpr
-from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
+from hotswap.emulator.wave import WORD, Wave
+from hotswap.isa import EXEC_LO, M0, Constant, Instruction, Literal, Sgpr, Unit, Vgpr
+from hotswap.isa.hardware import FP16_OVFL_BIT, HW_REG_WAVE_MODE, LANES, VGPR_COUNT
 from hotswap.verifier.reading.memory import ModelMemory
 
 # Bytes that are small, short numbers as fp8 and bf8, and as the top of an f16 or f32. Every product and every
@@ -29,6 +30,23 @@ SPECIAL_FLOATS = (
     0x36800000,
     0x7F7FFFFF,
 )
+EDGE_WORDS = (
+    0,
+    1,
+    2,
+    31,
+    32,
+    0xFF,
+    0x7FFF,
+    0x8000,
+    0xFFFF,
+    0xFFFFFF,
+    0x7FFFFFFF,
+    WORD,
+    0x3F800000,
+    0x3C003C00,
+)
+MIXED_TRIALS = 64
 
 
 def trial_count(instruction: Instruction) -> int:
@@ -40,13 +58,15 @@ def trial_count(instruction: Instruction) -> int:
 @cache
 def _noise(trial: int) -> tuple[NDArray[np.uint32], list[int]]:
     random = np.random.default_rng(trial)
-    return random.integers(0, 1 << 32, (1024, LANES), np.uint32), random.integers(0, 1 << 32, 128).tolist()
+    return random.integers(0, 1 << 32, (VGPR_COUNT, LANES), np.uint32), random.integers(
+        0, 1 << 32, 128
+    ).tolist()
 
 
 @cache
 def _suitable(kind: str, trial: int) -> NDArray[np.uint32]:
     """A whole register file of one kind of value."""
-    random, shape = np.random.default_rng([trial, *kind.encode()]), (1024, LANES, 4)
+    random, shape = np.random.default_rng([trial, *kind.encode()]), (VGPR_COUNT, LANES, 4)
     if kind in ("tiny", "zero"):
         return _noise(trial)[0] & np.uint32(0x8FFF8FFF if kind == "tiny" else 0)
     if kind == "float":
@@ -68,7 +88,7 @@ def random_wave(instruction: Instruction, mode: int, trial: int, stepping: str) 
     wave = Wave(ModelMemory(2 * trial), ModelMemory(2 * trial + 1), stepping=stepping, vgpr_count=0)
     vgprs, sgprs = _noise(trial)
     wave.vgprs, wave.sgprs, wave.scc, wave.bank_mode = vgprs.copy(), sgprs.copy(), bool(trial & 1), mode
-    wave.hardware_registers[HW_REG_WAVE_MODE] = 0xF0 | FP16_OVFL * (trial + trial // 4 & 1)
+    wave.hardware_registers[HW_REG_WAVE_MODE] = 0xF0 | (trial + trial // 4) % 2 << FP16_OVFL_BIT
     wave.special_sources = dict.fromkeys((230, 231), sgprs[0] << 32 | sgprs[1])
     wave.sgprs[M0.index] &= 0xFFF3FFFC  # a base within LDS, and noise above it
     is_matrix = instruction.opcode.unit == Unit.MATRIX
@@ -86,6 +106,40 @@ def random_wave(instruction: Instruction, mode: int, trial: int, stepping: str) 
             if spec.read and spec.type == "f32":
                 _fill(wave, operand, "float", trial)
     return wave
+
+
+def edge_waves(instructions: Sequence[Instruction], mode: int, stepping: str) -> Iterator[Wave]:
+    """States with equal registers, extreme values, and values around the instructions' own constants."""
+    near = {constant + step for constant in _constants(instructions) for step in (-1, 0, 1)}
+    values = sorted({*EDGE_WORDS, *SPECIAL_FLOATS, *near, *(-value for value in near)})
+    if instructions[0].opcode.unit == Unit.DS:
+        values = [value & 0x7FFFFFFF for value in values]  # no LDS address is large enough to wrap round
+    words = np.array([value & WORD for value in values], np.uint32)
+    pairs = np.array([(value & WORD, value >> 32 & WORD) for value in values], np.uint32)
+    random = np.random.default_rng(0)
+    # Each is repeated down both register files: one value everywhere, one in every pair, and mixtures.
+    patterns = [np.full((1, LANES), word) for word in words]
+    patterns += [np.repeat(pair[:, None], LANES, axis=1) for pair in pairs]
+    patterns += [random.choice(words, (128, LANES)) for _ in range(MIXED_TRIALS)]
+    for number, pattern in enumerate(patterns):
+        wave = random_wave(instructions[0], mode, number % 16, stepping)
+        wave.vgprs = np.tile(pattern, (VGPR_COUNT // len(pattern), 1))
+        wave.sgprs[: EXEC_LO.index] = wave.vgprs[: EXEC_LO.index, 0].tolist()
+        if number < len(patterns) - MIXED_TRIALS:
+            wave.sgprs[EXEC_LO.index] = WORD
+        wave.scc = bool(random.integers(2))
+        yield wave
+
+
+def _constants(instructions: Sequence[Instruction]) -> Iterator[int]:
+    for instruction in instructions:
+        for operand in instruction.operands:
+            value = operand.value if isinstance(operand, Constant | Literal) else operand
+            if isinstance(value, float):
+                for size in (2, 4, 8):
+                    yield int(np.array(value, f"f{size}").view(f"u{size}"))
+            elif isinstance(value, int):
+                yield value
 
 
 def with_exact_addend(instruction: Instruction) -> Instruction:

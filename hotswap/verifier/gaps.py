@@ -1,0 +1,92 @@
+"""Reads the gap in the new code before the counterpart of an original instruction.
+
+Invariant: a gap holds only waits, padding, jumps and moves. What its jumps overwrite is checked here. What
+its moves overwrite is only collected, since they may yet turn out to be the start of a replacement.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, count, takewhile
+from typing import NamedTuple
+
+from hotswap.isa import opcode_mask
+from hotswap.isa.hardware import V_NOP
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import decoded
+from hotswap.verifier.reading.registers import waited_for, writes_of
+from hotswap.verifier.replacements.equivalence import Words
+from hotswap.verifier.replacements.sites import Sites
+from hotswap.verifier.replacements.unforeseen import IS_FILLER
+
+IS_MOVE = opcode_mask("[sv]_(mov_b(32|64)|readlane_b32)")
+ENTRY_PREFETCH = (0xEE174000, 0x00040000, 0)  # only a hint, which may open a kernel
+MOST_SKIPPED = 4096
+
+
+class Gap(NamedTuple):
+    members: list[int]  # in the order in which they run, less the jumps
+    end: int  # the first instruction after the gap
+    ends_in_copy: bool  # whether that has the very words of the original instruction
+    written: int  # by the moves
+    written_before_wait: int  # of those, while an earlier access may still replay
+
+
+class Gaps:
+    def __init__(self, old: Control, new: Control, sites: Sites, new_steps: set[int]) -> None:
+        self._old, self._new, self._new_control = old.image, new.image, new
+        self._sites, self._new_steps = sites, new_steps
+        landings = (old.land(entry, ()).target for entry in old.kernels)
+        starts = {index for index in landings if index is not None}
+        # The original's own opening prefetch is matched with the first of two.
+        self._kernel_starts = starts | {i + 1 for i in starts if self._old.words(i) == ENTRY_PREFETCH}
+
+    def read(self, old: int, new: int, previous: Sequence[int]) -> Gap:
+        """From `new` on, for the original instruction `old`, which is reached from `previous`."""
+        image = self._new
+        copy = None if self._old.is_special[old] else self._old.words(old)
+        members: list[int] = []
+        written = written_before_wait = 0
+        may_replay = True
+        for _ in range(MOST_SKIPPED):
+            words, opcode = image.words(new), image.opcodes[new]
+            if words == copy:
+                return Gap(members, new, True, written, written_before_wait)
+            if IS_MOVE[opcode]:
+                written |= self._written_by(words, old)
+                if may_replay:
+                    written_before_wait = written
+            elif IS_FILLER[opcode]:
+                if waited_for(image.instruction(new)).get("xcnt") == 0:
+                    may_replay = False
+            elif words != ENTRY_PREFETCH or old not in self._kernel_starts:
+                landing = self._new_control.land(new, self._new_steps)
+                if landing.target is None or landing.target == new:
+                    break
+                if landing.written:
+                    self._sites.spare(old, previous, landing.written, landing.written)
+                new = landing.target
+                continue
+            members.append(new)
+            new += 1
+        return Gap(members, new, False, written, written_before_wait)
+
+    def first_nop(self, gap: Gap) -> int | None:
+        """The s_nop that may stand for a dropped instruction, which comes before any move."""
+        image = self._new
+        idle = takewhile(lambda index: not IS_MOVE[image.opcodes[index]], gap.members)
+        return next((index for index in idle if image.name(index) == "s_nop"), None)
+
+    def straight_run(self, gap: Gap, taken: list[int]) -> Iterator[Words]:
+        """The gap and what follows, each noted in `taken`. Padding is left to the hazard check."""
+        for index in chain(gap.members, count(gap.end)):
+            if self._new.is_special[index]:
+                return
+            words = self._new.words(index)
+            if words != (V_NOP,) and not (words == ENTRY_PREFETCH and index in gap.members):
+                taken.append(index)
+                yield words
+
+    def _written_by(self, move: Words, old: int) -> int:
+        written = 0
+        for mode in self._sites.settings.banks.at(old):
+            written |= writes_of(decoded(move, mode)[1])
+        return written
