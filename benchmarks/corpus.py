@@ -24,8 +24,9 @@ OBJDUMP = "llvm-objdump-22"
 # What `hotswap rewrite` does, for many files: arguments are the output directory, then the inputs.
 REWRITE_ALL = """
 import os, sys
-from hotswap.cli import files, process
-process.tune()
+from hotswap import tuning
+from hotswap.cli import files
+tuning.tune()
 import hotswap
 for number, path in enumerate(sys.argv[2:]):
     try:

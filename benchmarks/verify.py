@@ -15,8 +15,9 @@ from corpus import REWRITE_ALL, compare, measure, parse
 # Arguments are the directory of rewritten objects, then the originals.
 VERIFY_ALL = """
 import sys
-from hotswap.cli import files, process
-process.tune()
+from hotswap import tuning
+from hotswap.cli import files
+tuning.tune()
 import hotswap
 sites = 0
 for number, path in enumerate(sys.argv[2:]):

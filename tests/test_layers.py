@@ -16,6 +16,7 @@ FLOOR = {"errors", "options", "isa", "elf"}
 ALLOWED = {
     "errors": set(),
     "atomic_file": set(),
+    "tuning": set(),
     "options": {"errors"},
     "isa": {"errors"},
     "elf": {"errors"},
@@ -39,8 +40,6 @@ FOLDERS = {
     "hotswap.verifier": ["reading", "fitness", "replacements"],
 }
 MOST_MODULES = 15
-# Over the limit, and so may not grow.
-CROWDED = {"hotswap/rewriter/analysis": 19}
 
 
 def modules():
@@ -127,7 +126,7 @@ def test_no_folder_is_crowded():
     """`patches` is left out: it is a list, with a file for each rule."""
     paths = (path.relative_to(ROOT) for path in (ROOT / "hotswap").rglob("*.py"))
     counts = Counter(str(path.parent) for path in paths if not path.name.startswith("__"))
-    assert [folder for folder, count in counts.items() if count > CROWDED.get(folder, MOST_MODULES)] == []
+    assert [folder for folder, count in counts.items() if count > MOST_MODULES] == []
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from hotswap.errors import BadInput, Refused, RefusedSite
 from hotswap.options import Options
 from hotswap.rewriter import pipeline, report
 from hotswap.rewriter.pipeline import Result
+from hotswap.tuning import tune
 
 REMEMBERED_BYTES = 512 << 20
 # Starting a process takes as long as rewriting this much, so less is done here.
@@ -64,6 +65,7 @@ def _rewrite_object(data: bytes, options: Options, with_report: bool) -> Done:
 
 def _start_worker() -> None:
     """The parent handles Ctrl-C, and a worker must not outlive a parent that is killed."""
+    tune()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def end_with_parent() -> None:

@@ -1,8 +1,6 @@
 """What every command owes its process: a quick start, the exit statuses, and errors without tracebacks."""
 
 import argparse
-import atexit
-import gc
 import io
 import os
 import sys
@@ -10,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from hotswap.errors import BadInput, Refused, RefusedSite, printable, unexpected
+from hotswap.tuning import tune
 
 DONE, REFUSED, BAD_INPUT = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ends.
@@ -36,14 +35,6 @@ def enter(run: Callable[[Sequence[str]], int]) -> int:
         return run(sys.argv[1:])
     finally:
         _drop_unwritable_output()
-
-
-def tune() -> None:
-    """Call before NumPy is imported: BLAS starts a thread for each core as it loads, and none is used."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # A rewrite makes many small records and hardly any cycles.
-    gc.set_threshold(1_000_000)
-    atexit.register(gc.freeze)  # spares the collection at exit
 
 
 def guard(command: Callable[[], int]) -> int:

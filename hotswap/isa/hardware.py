@@ -1,5 +1,6 @@
 """Facts about gfx1250 that are not in the opcode table. A set of registers is an integer, a bit for each."""
 
+from .operands import VGPR_COUNT as VGPR_COUNT
 from .operands import Sgpr
 
 # Encodings
@@ -19,7 +20,6 @@ VCC = Sgpr(106, 2)
 EVERY_SGPR = (1 << SGPR_COUNT) - 1
 # After a write of these, a read of the flat scratch base needs a wait.
 FLAT_SCRATCH_SGPRS = Sgpr(102, 2)
-VGPR_COUNT = 1024
 VGPR_BANK = 256  # what an 8-bit field can name
 VGPR_BLOCK = 16  # VGPRs are allocated in blocks
 EVERY_VGPR = (1 << VGPR_COUNT) - 1

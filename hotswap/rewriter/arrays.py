@@ -12,11 +12,6 @@ Words = NDArray[np.uint32]
 PIECE = 1 << 15
 
 
-# Freeing one large block makes glibc keep such blocks for reuse, where it would otherwise map and fault in
-# fresh pages for every temporary array. Nothing is written to it, so it costs nothing.
-np.empty(31 << 20, np.uint8)
-
-
 def indices(values: ArrayLike = ()) -> Indices:
     return np.asarray(values, dtype=np.int64)
 

@@ -32,7 +32,9 @@ def main() -> None:
     installation = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
     if installation not in map(os.path.realpath, sys.path):
         sys.path.insert(0, installation)
-    server = import_module("hotswap.runtime.server")  # only now that the path is right
+    # Only now is the path right.
+    import_module("hotswap.tuning").tune()
+    server = import_module("hotswap.runtime.server")
     with suppress(ConnectionError, struct.error):  # the host has gone
         server.serve(connection, *sys.argv[1:])
 

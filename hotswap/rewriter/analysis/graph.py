@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotswap.rewriter.analysis.flow import Flow
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.flow import Flow
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices, ranges
 
 

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from hotswap.rewriter.analysis.flow import Flow
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.flow import Flow
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, flagged, indices
 
 MOST_JUMPS = 64  # followed in a row, which also ends a search around an endless loop

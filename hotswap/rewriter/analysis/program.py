@@ -3,12 +3,12 @@
 from functools import cache, cached_property, partial
 
 from hotswap.elf import CodeObject
-from hotswap.rewriter.analysis.flow import find_flow
+from hotswap.rewriter.analysis.control.flow import find_flow
+from hotswap.rewriter.analysis.control.text import Text
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.analysis.modes import Modes
 from hotswap.rewriter.analysis.paths import Paths
 from hotswap.rewriter.analysis.sgpr_liveness import Scalars
-from hotswap.rewriter.analysis.text import Text
 from hotswap.rewriter.analysis.vgpr_liveness import Vectors
 
 

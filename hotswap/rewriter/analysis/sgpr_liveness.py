@@ -16,7 +16,6 @@ from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.arrays import Indices, distinct, find, indices
 
-SGPRS = EVERY_SGPR
 TRACKED = EVERY_SGPR | VCC.mask | 1 << SCC_BIT
 USABLE = (EVERY_SGPR | VCC.mask) & ~FLAT_SCRATCH_SGPRS.mask
 

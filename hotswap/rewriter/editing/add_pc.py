@@ -1,6 +1,6 @@
 """`s_add_pc_i64` faults on A0. Any jump can take its place, so choosing one is left to placement."""
 
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import find
 from hotswap.rewriter.editing.coordinates import Originals
 from hotswap.rewriter.editing.workbench import Stage, Workbench, stream_rule

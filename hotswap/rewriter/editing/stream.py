@@ -8,9 +8,9 @@ still holds. Every array here is indexed by drafted instruction.
 import numpy as np
 
 from hotswap.isa import scan
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.modes import MAY_SET_STATE, MODE_ZERO, bank_writes, latest
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, flagged, indices, looked_up, offsets
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
 from hotswap.rewriter.editing.draft import Draft

@@ -15,9 +15,9 @@ from hotswap.isa import SCC_BIT, Instruction, Sgpr, Vgpr, decode, effects, encod
 from hotswap.isa.hardware import EVERY_SGPR, S_NOP, VGPR_COUNT
 from hotswap.options import Options
 from hotswap.rewriter.analysis import queries
+from hotswap.rewriter.analysis.control.transfers import TRANSFERS
 from hotswap.rewriter.analysis.modes import candidates
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.transfers import TRANSFERS
 from hotswap.rewriter.arrays import Flags, Words
 from hotswap.rewriter.patching import scratch
 from hotswap.rewriter.patching.banks import UNKNOWN_MODE, with_switches

@@ -12,8 +12,8 @@ import numpy as np
 from hotswap.elf import Editor, Room
 from hotswap.errors import Refused, RefusedSite
 from hotswap.isa.hardware import S_CODE_END, S_NOP
+from hotswap.rewriter.analysis.control.text import GUARD
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.text import GUARD
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, ranges
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement import jumps

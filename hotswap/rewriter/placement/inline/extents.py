@@ -5,9 +5,9 @@ Invariant: start < end <= limit. Between the end and the limit is only padding, 
 
 import numpy as np
 
-from hotswap.rewriter.analysis.orphans import IS_NOP
+from hotswap.rewriter.analysis.control.orphans import IS_NOP
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags
 from hotswap.rewriter.placement.inline.coordinates import TextPositions
 

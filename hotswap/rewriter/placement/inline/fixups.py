@@ -12,10 +12,10 @@ import numpy as np
 
 from hotswap.isa import Literal, Sgpr, decode, encode, op, opcode_mask
 from hotswap.isa.hardware import VCC
-from hotswap.rewriter.analysis.pc_values import PcValue
+from hotswap.rewriter.analysis.control.pc_values import PcValue
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.queries import is_live
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, indices
 from hotswap.rewriter.placement.inline.locator import Locator
 from hotswap.rewriter.placement.inline.relaxation import Extension

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.elf.records import SHT_SYMTAB
-from hotswap.rewriter.analysis.orphans import IS_NOP, orphans
+from hotswap.rewriter.analysis.control.orphans import IS_NOP, orphans
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Indices, find, flagged, indices
 from hotswap.rewriter.placement.inline.extents import Extents
 from hotswap.rewriter.placement.inline.fixups import only_prefetches

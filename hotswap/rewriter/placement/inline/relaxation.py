@@ -11,8 +11,8 @@ import numpy as np
 
 from hotswap.isa.hardware import S_CODE_END, S_NOP
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, ranges
 from hotswap.rewriter.editing.draft import Draft
 from hotswap.rewriter.placement import jumps

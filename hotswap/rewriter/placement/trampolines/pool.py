@@ -15,9 +15,9 @@ import numpy as np
 
 from hotswap.errors import Refused
 from hotswap.isa.hardware import S_CODE_END, S_NOP
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import lowest
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, Words, indices, offsets, ranges
 from hotswap.rewriter.editing.draft import Draft
 from hotswap.rewriter.placement import jumps

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
-from hotswap.rewriter.analysis.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, find, indices
 from hotswap.rewriter.editing.draft import Draft
 

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from hotswap.isa import SCC_BIT, Code, Constant, Effects, Instruction, Literal, Sgpr, Unit, decode, effects
-from hotswap.rewriter.analysis.transfers import TRANSFERS, Transfer
+from hotswap.rewriter.analysis.control.transfers import TRANSFERS, Transfer
 from hotswap.rewriter.arrays import Flags
 
 # Compilers keep the arithmetic next to the s_get_pc_i64; its first use may be a little further on.

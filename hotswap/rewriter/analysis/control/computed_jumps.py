@@ -4,9 +4,9 @@ import numpy as np
 
 from hotswap.isa import scalar_effects
 from hotswap.isa.hardware import RETURN_ADDRESS
-from hotswap.rewriter.analysis.destinations import ADDS_TO_A_PAIR, Destinations
-from hotswap.rewriter.analysis.listing import Listing
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.destinations import ADDS_TO_A_PAIR, Destinations
+from hotswap.rewriter.analysis.control.listing import Listing
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, ranges
 
 LOOK_BACK = 16  # instructions before a jump

@@ -4,7 +4,7 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.isa import Code
-from hotswap.rewriter.analysis.text import Text
+from hotswap.rewriter.analysis.control.text import Text
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotswap.rewriter.analysis.computed_jumps import opaque_functions, whole_functions
-from hotswap.rewriter.analysis.destinations import Destinations
-from hotswap.rewriter.analysis.listing import Listing
-from hotswap.rewriter.analysis.orphans import orphans
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.computed_jumps import opaque_functions, whole_functions
+from hotswap.rewriter.analysis.control.destinations import Destinations
+from hotswap.rewriter.analysis.control.listing import Listing
+from hotswap.rewriter.analysis.control.orphans import orphans
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
 
 INDIRECT = (Transfer.SET_PC, Transfer.SWAP_PC, Transfer.ADD_PC)

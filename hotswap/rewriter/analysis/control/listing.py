@@ -8,9 +8,9 @@ import numpy as np
 from hotswap.elf import CodeObject
 from hotswap.errors import RefusedSite
 from hotswap.isa import decode, opcode_mask, scan
-from hotswap.rewriter.analysis.functions import Functions
-from hotswap.rewriter.analysis.text import Text
-from hotswap.rewriter.analysis.transfers import TRANSFERS, Transfer
+from hotswap.rewriter.analysis.control.functions import Functions
+from hotswap.rewriter.analysis.control.text import Text
+from hotswap.rewriter.analysis.control.transfers import TRANSFERS, Transfer
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, looked_up
 
 # All that most searches look for. They are a small part of any code, so they are picked out once.

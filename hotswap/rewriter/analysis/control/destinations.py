@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import decode, opcode_mask
-from hotswap.rewriter.analysis.listing import Listing
-from hotswap.rewriter.analysis.pc_values import ADDRESS_SPACE, PcValue, constant_value, follow
-from hotswap.rewriter.analysis.transfers import Transfer
+from hotswap.rewriter.analysis.control.listing import Listing
+from hotswap.rewriter.analysis.control.pc_values import ADDRESS_SPACE, PcValue, constant_value, follow
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged, indices
 
 ADDS_TO_A_PAIR = opcode_mask(r"s_(add|sub|lshl\d_add)_.*")

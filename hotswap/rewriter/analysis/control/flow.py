@@ -15,11 +15,11 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.errors import Refused
-from hotswap.rewriter.analysis.computed_jumps import is_return
-from hotswap.rewriter.analysis.destinations import Destinations, find_destinations
-from hotswap.rewriter.analysis.listing import Listing
-from hotswap.rewriter.analysis.reachability import Reachability, find_reachable
-from hotswap.rewriter.analysis.text import Text
+from hotswap.rewriter.analysis.control.computed_jumps import is_return
+from hotswap.rewriter.analysis.control.destinations import Destinations, find_destinations
+from hotswap.rewriter.analysis.control.listing import Listing
+from hotswap.rewriter.analysis.control.reachability import Reachability, find_reachable
+from hotswap.rewriter.analysis.control.text import Text
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged
 
 MOST_SCANS = 64  # each one follows branches over data that put the previous scan out of step

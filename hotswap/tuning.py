@@ -1,0 +1,16 @@
+"""Settings for a process that does nothing but hotswap's work. The library never applies them to its host."""
+
+import atexit
+import gc
+import os
+
+
+def tune() -> None:
+    """Call before NumPy is imported: BLAS starts a thread for each core as it loads, and none is used."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # A rewrite makes many small records and hardly any cycles.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)  # spares the collection at exit
+    # Freeing one large block makes glibc keep such blocks for reuse, where it would otherwise map and fault
+    # in fresh pages for every temporary array. Nothing is written to it, so it costs nothing.
+    bytes(31 << 20)
