@@ -3,10 +3,8 @@
 import numpy as np
 
 from hotswap.elf import CodeObject
+from hotswap.isa.hardware import S_CODE_END
 from hotswap.rewriter.arrays import Indices, Words, indices, offsets
-
-S_NOP = 0xBF800000
-S_CODE_END = 0xBF9F0000
 
 # Longer than any instruction, so that neither decoding nor control runs from one section into the next.
 GUARD = np.full(8, S_CODE_END, np.uint32)
