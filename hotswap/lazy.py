@@ -1,13 +1,14 @@
 """Modules that are imported on first use: `lazy.batch.Batch` imports `hotswap.api.batch`.
 
 Start-up time is load time for a program that waits on a rewrite. A module is listed here if it takes over
-5 ms to import and some user of its importer never needs it. `python -X importtime` gives the figures.
+1 ms to import and some user of its importer never needs it. `python -X importtime` gives the figures.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import json as json
     from importlib import metadata as metadata
 
     import numpy as numpy
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from hotswap.api import objects as objects
     from hotswap.api import registry as registry
     from hotswap.api.trees import comparison as comparison
+    from hotswap.api.trees import walk as walk
     from hotswap.cli import listing as listing
     from hotswap.cli import sweeping as sweeping
     from hotswap.elf import headers as headers
@@ -27,9 +29,11 @@ if TYPE_CHECKING:
     from hotswap.runtime import cache as cache
 
 MODULES = {
-    # 10 to 20 ms each, which the rewrite of a bare object is spared.
+    # 1 to 20 ms each, which the rewrite of a bare object is spared.
     "batch": "hotswap.api.batch",
+    "json": "json",
     "metadata": "importlib.metadata",
+    "walk": "hotswap.api.trees.walk",
     # These bring NumPy, 60 ms or more, which `--help`, `exec` and `config` are spared.
     "answers": "hotswap.runtime.answers",
     "cache": "hotswap.runtime.cache",

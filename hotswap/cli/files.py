@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from hotswap import containers, lazy
-from hotswap.api.trees import walk
 from hotswap.atomic_file import AtomicFile
 from hotswap.errors import BadInput
 
@@ -67,7 +66,7 @@ def _read(path: str) -> bytes:
 def read_each(path: str) -> Iterator[tuple[str, bytes | BadInput]]:
     """A file, or each file in a directory that holds code: its path, and its contents or why not."""
     if is_tree(path):
-        yield from ((os.path.join(path, inner), data) for inner, data in walk.code_files(path))
+        yield from ((os.path.join(path, inner), data) for inner, data in lazy.walk.code_files(path))
         return
     try:
         yield path, _read(path)

@@ -1,6 +1,5 @@
 """Rewrite gfx1250 code so that it runs on stepping A0."""
 
-import json
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -57,7 +56,7 @@ def run(options: Namespace) -> int:
         return process.REFUSED
     contents: dict[str, bytes | files.Parts] = {}
     if options.report is not None:
-        contents[options.report] = json.dumps(result.report, indent=1).encode() + b"\n"
+        contents[options.report] = lazy.json.dumps(result.report, indent=1).encode() + b"\n"
     if result.changed or not options.in_place:
         contents[output] = result.parts
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout

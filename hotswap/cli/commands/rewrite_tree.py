@@ -1,13 +1,12 @@
 """`hotswap rewrite` for a directory."""
 
-import json
 import os
 import sys
 from argparse import Namespace
 
 import hotswap
+from hotswap import lazy
 from hotswap.api.trees.outcome import TreeResult
-from hotswap.api.trees.walk import is_within
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, printable
@@ -51,7 +50,7 @@ def _check_paths(options: Namespace, output: str) -> None:
     if options.report is None or files.is_standard_output(options.report):
         return
     for role, path in (("input", options.input), ("output", output)):
-        if is_within(options.report, path):
+        if lazy.walk.is_within(options.report, path):
             raise BadInput(f"the report would lie inside the {role}, {path}")
     if not os.path.isdir(os.path.dirname(options.report) or "."):
         raise BadInput(f"{options.report}: its directory does not exist")
@@ -67,4 +66,4 @@ def _summary(result: TreeResult) -> str:
 def _report(result: TreeResult) -> bytes:
     listed = [file._asdict() for file in result.files if file.status != "other" or file.warnings]
     document = {"format": FORMAT, "summary": result.summary, "counts": result.counts, "files": listed}
-    return json.dumps(document, indent=1).encode() + b"\n"
+    return lazy.json.dumps(document, indent=1).encode() + b"\n"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import hotswap
+from hotswap import lazy
 from hotswap.cli import files, process
 from hotswap.cli.process import counted
 from hotswap.cli.progress import Progress
@@ -32,7 +32,7 @@ def run(options: Namespace) -> int:
             name: [each._asdict() for each in getattr(found, name)] for name in ("failures", "unchecked")
         }
         print(
-            json.dumps(
+            lazy.json.dumps(
                 {"format": FORMAT, "ok": found.ok, "exempt": found.exempt, "sites": found.sites, **lists}
             )
         )
