@@ -49,7 +49,7 @@ def _disassemble(data: bytes) -> Iterator[str]:
     code_object = CodeObject(data)
     if not code_object.code_sections:
         return
-    control = Control.of(code_object, seek_orphans=True)
+    control = Control.of(code_object)
     image, was_reached = control.image, True
     for index in range(len(image)):
         if index in control.functions:

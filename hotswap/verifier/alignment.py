@@ -16,6 +16,7 @@ from hotswap.elf import CodeObject
 from hotswap.verifier.fitness.errata import is_foreseen
 from hotswap.verifier.gaps import IS_MOVE, Gap, Gaps
 from hotswap.verifier.pc_values import PcValues
+from hotswap.verifier.reading.addresses import Use
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import Kind
 from hotswap.verifier.replacements.sites import Lookahead, Mismatch, Sites
@@ -76,10 +77,8 @@ class Alignment:
     @classmethod
     def of(cls, before: CodeObject, after: CodeObject, progress: Progress | None = None) -> "Alignment":
         """The two objects must have the same kernels."""
-        old = Control.of(before, seek_orphans=True)
-        new = Control.of(
-            after, [old.image.addresses[index] for index in sorted(old.taken)], seek_orphans=False
-        )
+        old = Control.of(before)
+        new = Control.of(after, old)
         # Whatever can be entered through a pointer must still work from its old address.
         pointed_at = sorted(old.taken | old.opaque | (old.functions - old.kernels))
         entries = [(index, old.image.addresses[index]) for index in pointed_at]
@@ -87,6 +86,8 @@ class Alignment:
             entries.append((old.image.containing(entry), moved))
         alignment = cls(old, new, progress)
         alignment._walk(entries)
+        for index, mismatch in alignment.pc_values.observed_changes():
+            alignment._record(index, mismatch)
         return alignment
 
     def _tick(self, instructions: int) -> None:
@@ -169,6 +170,8 @@ class Alignment:
     def _after_jumps(self, old: int, new: int, previous: Sequence[int]) -> Position | None:
         """Jumps do no work, so each side takes its own. None if both go round for ever, or leave the code."""
         before, after = self.old.land(old, self._old_steps), self.new.land(new, self._new_steps)
+        if before.target is not None and not self._old.is_code(self._old.addresses[before.target]):
+            return None  # the original runs off the end of its section, as an empty kernel does
         if before.target is None or after.target is None:
             if (before.target, before.outside) != (after.target, after.outside):
                 raise Mismatch("a jump on this path no longer leads to the same code")
@@ -258,6 +261,14 @@ class Alignment:
         except Mismatch as mismatch:
             raise Mismatch(f"{change}: {mismatch.reason}", is_unchecked=mismatch.is_unchecked) from None
 
+    def _return_to(self, call: int, link: int) -> None:
+        had = self._old.end_of(call)
+        if link != had and (reader := self.old.read_links.get(call)) is not None:
+            raise Mismatch(
+                f"its link was {had:#x} and is {link:#x}, which {self._old.describe(reader)} reads"
+            )
+        self._pair(call + 1, link, None)
+
     def _transfer(self, old: int, new: int) -> int | None:
         before, after, kind = self._old, self._new, self._old.kinds[old]
         call, new_call = self.old.addresses.jump(old), self.new.addresses.jump(new)
@@ -265,7 +276,7 @@ class Alignment:
             if new_call.written:
                 self.sites.spare(old, (), new_call.written, 0)
             self._pair_addresses(call.address, new_call.address, old)
-            self._pair(old + 1, after.end_of(new_call.instructions[-1]), None)
+            self._return_to(old, after.end_of(new_call.instructions[-1]))
             return None
         if kind == Kind.PADDING and after.kinds[new] == Kind.PADDING:
             return None
@@ -279,11 +290,14 @@ class Alignment:
         elif kind == Kind.GET_PC:
             for step in self.pc_values.compare(old, new):
                 self._stops[step] = 1
+            if (moved := self.pc_values.moved.get(old)) and moved.before.use != Use.TRANSFER:
+                self._pair_addresses(moved.before.address, moved.address, None)
         elif kind == Kind.PREFETCH:
             self.pc_values.note_prefetch(old, new, before.end_of(old), after.end_of(new))
         elif (address := self.old.resolved.get(old)) is not None:
-            self._pair_addresses(address, self.new.resolved.get(new, address), old)
+            expected = self.pc_values.new_targets.get(old, address)
+            self._pair_addresses(address, self.new.resolved.get(new, expected), old)
         if kind == Kind.SWAP_PC:
-            self._pair(old + 1, after.end_of(new), None)
+            self._return_to(old, after.end_of(new))
             return None
         return new + 1 if old + 1 in self.old.edges[old] and kind not in (Kind.SET_PC, Kind.ADD_PC) else None

@@ -4,12 +4,13 @@ Invariant: an instruction is among the *steps* only once the result of its whole
 so the walk may pass over it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hotswap.isa import SCC_BIT, Literal, encode, op
-from hotswap.verifier.reading.addresses import Use
+from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.observers import observers
 from hotswap.verifier.replacements.sites import Mismatch, Sites
 
 
@@ -19,11 +20,23 @@ class Prefetch(NamedTuple):
     new_target: int
 
 
+class Moved(NamedTuple):
+    """An address of code that has another value in the rewrite, which is right only if nothing can tell."""
+
+    before: Computed
+    address: int
+
+    def describe(self) -> str:
+        return f"it led to the address {self.before.address:#x}, and now leads to {self.address:#x}"
+
+
 class PcValues:
     def __init__(self, old: Control, new: Control, sites: Sites) -> None:
         self.old, self.new, self._sites = old, new, sites
         self._old, self._new = old.image, new.image
         self.prefetches: list[Prefetch] = []
+        self.moved: dict[int, Moved] = {}  # by s_get_pc_i64
+        self.new_targets: dict[int, int] = {}  # by the original's jump or call
         self.old_steps: set[int] = set()
         self.new_steps: set[int] = set()
 
@@ -54,16 +67,24 @@ class PcValues:
             self.note_prefetch(*pair, before.address, after.address)
         if before.prefetches and before.address != after.address:
             self._sites.spare(before.prefetches[-1] + 1, (), before.pair.mask, 0)
-        # Edits may put the use of an address beyond where either reading looks.
-        if (before.use == Use.TRANSFER) != (after.use == Use.TRANSFER) and before.address != after.address:
-            raise Mismatch("the address that it computes is no longer used in the same way")
-        if before.use != Use.TRANSFER and not before.prefetches and before.address != after.address:
-            raise Mismatch(f"it led to the address {before.address:#x}, and now leads to {after.address:#x}")
+        elif before.address != after.address:
+            self.moved[old] = Moved(before, after.address)
+            if before.use == Use.TRANSFER:
+                self.new_targets[before.user] = after.address
+            elif before.use != Use.KEPT or self._old.is_data(before.address):
+                raise Mismatch(self.moved.pop(old).describe())
         if (before.written | after.written) >> SCC_BIT & 1:
             self._sites.spare(max((old, *before.steps)) + 1, (), 1 << SCC_BIT, 0)
         self.old_steps.update(before.steps, before.prefetches)
         self.new_steps.update(after.steps, after.prefetches)
         return (*before.steps, *before.prefetches)
+
+    def observed_changes(self) -> Iterator[tuple[int, Mismatch]]:
+        lasts = {max((index, *moved.before.steps)): index for index, moved in self.moved.items()}
+        pairs = {last: self.moved[index].before.pair for last, index in lasts.items()}
+        for last, reader in observers(self.old, pairs).items():
+            change = self.moved[lasts[last]].describe()
+            yield lasts[last], Mismatch(f"{change}, which {self._old.describe(reader)} reads")
 
     def _is_put_back(self, old: int, new: int, steps: Sequence[int]) -> bool:
         """Whether the next instruction gives the pair its old value, so that the rest can recur as it was."""

@@ -118,7 +118,7 @@ def _changed_data(old: CodeObject, new: CodeObject) -> Iterator[str]:
             elif section.size and (address := _first_change(old, new, section)) is not None:
                 yield f"data in {printable(section.name)} has changed at {address:#x}"
     for start, end in old.data_in_code.tolist():
-        if (address := _first_difference(old, new, start, end - start)) is not None:
+        if (address := first_difference(old, new, start, end - start)) is not None:
             yield f"data within the code has changed at {address:#x}"
 
 
@@ -143,14 +143,14 @@ def _functions(each: CodeObject) -> set[tuple[str, int]]:
 
 def _first_change(old: CodeObject, new: CodeObject, section: Section) -> int | None:
     if section.type != SHT_NOBITS:
-        return _first_difference(old, new, section.address, section.size)
+        return first_difference(old, new, section.address, section.size)
     is_zeroed = any(
         load.address + load.file_size <= section.address and section.end <= load.end for load in new.loads
     )
-    return None if is_zeroed else _first_difference(old, new, section.address, section.size)
+    return None if is_zeroed else first_difference(old, new, section.address, section.size)
 
 
-def _first_difference(old: CodeObject, new: CodeObject, address: int, size: int) -> int | None:
+def first_difference(old: CodeObject, new: CodeObject, address: int, size: int) -> int | None:
     if not any(load.address <= address and address + size <= load.end for load in new.loads):
         return address
     difference = np.bitwise_xor(*(np.frombuffer(each.read(address, size), np.uint8) for each in (old, new)))

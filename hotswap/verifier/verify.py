@@ -8,11 +8,9 @@ from hotswap.verifier.alignment import Alignment, Progress
 from hotswap.verifier.fitness.hazards import missed_hazards
 from hotswap.verifier.fitness.legality import illegal_instructions
 from hotswap.verifier.prefetches import misdirected_prefetches
-from hotswap.verifier.reading.addresses import Use
 from hotswap.verifier.reading.control import Control
-from hotswap.verifier.reading.image import Kind
 from hotswap.verifier.replacements.declarations import undeclared_registers
-from hotswap.verifier.structure import structural_faults
+from hotswap.verifier.structure import first_difference, structural_faults
 from hotswap.verifier.verdict import Failure, Verification, failure_at
 
 
@@ -61,24 +59,10 @@ def _overlaps(control: Control) -> Iterator[Failure]:
 
 
 def _changed_tables(old: Control, new: CodeObject) -> Iterator[Failure]:
-    """Words that the code loads from among itself, though no symbol says that they are data."""
+    """Words among the code that may be loaded, though no symbol says that they are data."""
     image = old.image
-    for index in old.edges:
-        if index < len(image) and image.kinds[index] == Kind.GET_PC:
-            found = old.addresses.computed(index)
-            if (
-                found.use == Use.READ
-                and image.is_code(found.address)
-                and "prefetch" not in image.name((*found.prefetches, found.user)[0])
-            ):
-                first = old.visited.find(0, image.containing(found.address))
-                last = first
-                while (
-                    last + 1 < len(image)
-                    and not old.visited[last + 1]
-                    and image.is_code(image.addresses[last + 1])
-                ):
-                    last += 1
-                span = image.addresses[first], image.end_of(last) - image.addresses[first]
-                if image.is_code(span[0]) and image.object.read(*span) != new.read(*span):
-                    yield failure_at(image, index, f"the words that it may read at {span[0]:#x} have changed")
+    for start, end, reader in old.tables:
+        section = next(each for each in image.object.code_sections if each.address <= start < each.end)
+        size = min(end, section.end) - start
+        if first_difference(image.object, new, start, size) is not None:
+            yield failure_at(image, reader, f"the words that it may read at {start:#x} have changed")

@@ -54,6 +54,10 @@ class Addresses:
             self._computed[index] = self._run(index, index + 1, self._landings)
         return self._computed[index]
 
+    def link(self, call: int, observer: int) -> Computed:
+        """What becomes of a call's link from the first instruction that reads it."""
+        return self._run(call, observer, set())
+
     def jump(self, index: int) -> Jump | None:
         if index not in self._jumps:
             self._jumps[index] = self._find_jump(index)

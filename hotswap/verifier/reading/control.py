@@ -12,10 +12,19 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
-from hotswap.isa import Sgpr
-from hotswap.isa.hardware import RETURN_ADDRESS
-from hotswap.verifier.reading.addresses import Addresses, Use
-from hotswap.verifier.reading.image import Image, Kind, decoded
+from hotswap.verifier.reading.addresses import Addresses, Computed, Use
+from hotswap.verifier.reading.copies import Copies
+from hotswap.verifier.reading.image import Image, Kind
+from hotswap.verifier.reading.loads import loaded_pointer, loads_from
+from hotswap.verifier.reading.observers import link_observers
+from hotswap.verifier.reading.returns import Returns
+from hotswap.verifier.reading.tables import (
+    Table,
+    offset_targets,
+    opens_function,
+    reads_as_code,
+    unreached_words,
+)
 
 MOST_READINGS = 64
 
@@ -29,10 +38,21 @@ class Landing(NamedTuple):
     outside: int | None = None  # the address that it leads to, if no instruction starts there
 
 
+class Pointer(NamedTuple):
+    """An address within a code section that the program holds as a value."""
+
+    address: int
+    origin: Computed | None  # None if the loader supplies it
+
+
 class Control:
-    def __init__(self, image: Image, roots: Iterable[int], *, seek_orphans: bool) -> None:
-        """`roots` are addresses at which the code may be entered, besides its own symbols and pointers."""
-        self.image, self.addresses = image, Addresses(image)
+    def __init__(self, image: Image, original: "Control | None", read_links: dict[int, int]) -> None:
+        """A rewrite has the data of its `original`, and may be entered wherever that could."""
+        self.image, self.addresses, self.copies = image, Addresses(image), Copies(image)
+        self._original = original
+        self.read_links = read_links  # for each call whose link is more than a way back, what reads it
+        self.named: dict[int, int] = {}  # the addresses that instructions compute, other than to go there
+        self.tables: list[Table] = []
         self.visited = bytearray(len(image))
         self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
         self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
@@ -54,22 +74,45 @@ class Control:
             self._indices(code_object.functions.addresses[code_object.functions.exported].tolist())
         )
         self.exported -= self.kernels
-        self.taken.update(self._indices([*code_object.code_pointers.tolist(), *roots]))
+        self._pointers = [Pointer(address, None) for address in code_object.code_pointers.tolist()]
+        relocations = code_object.relocations[code_object.relocations["defined"]]
+        slots = relocations[["offset", "value"]].tolist()
+        self._slots = {slot: value for slot, value in slots if not image.is_data(value)}
+        if original:
+            for start, end in original.image.data[len(image.data) :]:
+                image.mark_data(start, end)
+            self.taken.update(self._indices(original.entrances))
         self._visit([*self.functions, *self.taken])
-        while self._widen() or (seek_orphans and self._adopt_orphans()):
+        for call, observer in read_links.items():
+            self._note_link(call, observer)
+        while (
+            self._follow_pointers()
+            or self._widen()
+            or (original is None and (self._follow_offsets() or self._adopt_orphans()))
+        ):
             pass
         self._link()
 
     @classmethod
-    def of(cls, code_object: CodeObject, roots: Sequence[int] = (), *, seek_orphans: bool) -> "Control":
-        """Decode again from each address that a branch shows to be the start of an instruction."""
-        boundaries = set(roots)
+    def of(cls, code_object: CodeObject, original: "Control | None" = None) -> "Control":
+        """Read again for each address that turns out to start an instruction, and each link that is read."""
+        boundaries = set(original.entrances if original else ())
+        links: dict[int, int] = {}  # as addresses, which stay the same from one reading to the next
         for _ in range(MOST_READINGS):
-            control = cls(Image(code_object, boundaries), roots, seek_orphans=seek_orphans)
-            if control.misaligned <= boundaries:
+            image = Image(code_object, boundaries)
+            read_links = {image.containing(call): image.containing(user) for call, user in links.items()}
+            control = cls(image, original, read_links)
+            found = link_observers(control) if original is None and control.callees else {}
+            if control.misaligned <= boundaries and found.keys() <= read_links.keys():
                 break
             boundaries |= control.misaligned
+            links |= {image.addresses[call]: image.addresses[user] for call, user in found.items()}
         return control
+
+    @property
+    def entrances(self) -> list[int]:
+        """The addresses that a pointer or a computed jump may lead to."""
+        return [self.image.addresses[index] for index in sorted(self.taken | self.opaque)]
 
     def block_start(self, index: int) -> int:
         return self.leaders.rfind(1, 0, index + 1)
@@ -140,7 +183,7 @@ class Control:
         if jump and not jump.link:
             self.glue.update(jump.instructions)
         if kind == Kind.GET_PC:
-            self._note_address(index, others)
+            self._note_address(index, self.addresses.computed(index))
         if kind in (Kind.GET_PC, Kind.PREFETCH, Kind.TRAP):
             return [index + 1]
         address = jump.address if jump else self.resolved.get(index)
@@ -152,27 +195,35 @@ class Control:
             self.returns.append(index)
         return targets
 
-    def _note_address(self, index: int, others: list[int]) -> None:
-        image, found = self.image, self.addresses.computed(index)
+    def _note_address(self, index: int, found: Computed) -> None:
         if found.use == Use.TRANSFER:
             self.resolved[found.user] = found.address
-        elif found.use != Use.READ and not image.is_data(found.address):
-            target = image.index_at(found.address)
-            if target is not None and not found.steps:
-                self._bare.add(target)
-            elif target is not None:
-                self.taken.add(target)
-                others.append(target)
-            elif not self.visited[image.containing(found.address)]:
-                self.misaligned.add(found.address)
-            if found.use == Use.MIXED and not (found.steps and "_mov_" in image.name(found.user)):
-                self._mixed.append((index, image.containing(found.address)))
+            return
+        self.named[index] = found.address
+        is_prefetch = found.prefetches or "prefetch" in self.image.name(found.user)
+        if not is_prefetch and not self.image.is_data(found.address & ~3):
+            self._pointers.append(Pointer(found.address, found))
+        elif (
+            found.use == Use.READ
+            and self._slots
+            and (loaded := loaded_pointer(self.image, found, self._slots))
+        ):
+            self._pointers.append(Pointer(loaded.address, loaded))
+
+    def _note_link(self, call: int, observer: int) -> None:
+        """A link that is read is an address like any other, and a jump through it may land anywhere near."""
+        found = self.addresses.link(call, observer)
+        if found.use == Use.TRANSFER:
+            self._pointers.append(Pointer(found.address, None))
+        else:
+            self._note_address(call, found)
+        if found.use == Use.MIXED and any(word in self.image.name(found.user) for word in ("_add", "_sub")):
+            self._mixed.append((found.user, call))
 
     def _widen(self) -> bool:
         """Take every instruction of a function with a computed jump as a possible target."""
         image = self.image
-        links = {image.instruction(call).operands[0] for call in self.callees}
-        self.computed_jumps = {jump for jump in self.returns if not self._is_return(jump, links)}
+        self.computed_jumps = self._computed_jumps()
         if self._unknown_transfers():
             self.taken |= self._bare
         doubtful = [jump for jump in self.computed_jumps if image.kinds[jump] != Kind.JUMP]
@@ -191,20 +242,90 @@ class Control:
     def _unknown_transfers(self) -> list[int]:
         return [*self.returns, *(call for call, callee in self.callees.items() if callee is None)]
 
-    def _is_return(self, index: int, links: Container[object]) -> bool:
-        image, pair = self.image, self.image.instruction(index).operands[0]
-        if image.kinds[index] != Kind.SET_PC or not isinstance(pair, Sgpr):
+    def _computed_jumps(self) -> set[int]:
+        if not self.returns:
+            return set()
+        if self._original is None:
+            returns = Returns(self)
+            return {jump for jump in self.returns if not returns.is_return(jump)}
+        # Wherever the original's may land is among the roots, and the walk compares the jumps themselves.
+        image = self._original.image
+        known = {image.words(jump) for jump in self._original.returns}
+        return {jump for jump in self.returns if self.image.words(jump) not in known}
+
+    def _follow_pointers(self) -> bool:
+        """Decide which addresses among the code lead to data, and visit the others."""
+        image, pointers, self._pointers = self.image, self._pointers, []
+        doubtful = []
+        for pointer in pointers:
+            index = image.index_at(pointer.address)
+            if index is not None and (index in self.functions or opens_function(image, index)):
+                self._take(pointer)
+                if pointer.origin and pointer.origin.use == Use.READ:
+                    self._note_loads(pointer.origin)
+            else:
+                doubtful.append(pointer)
+        if self._original is None:
+            doubtful = [each for each in doubtful if not (each.origin and self._note_loads(each.origin))]
+        is_callable = None in self.callees.values() or bool(doubtful and self._computed_jumps())
+        for pointer in doubtful:
+            index = image.containing(pointer.address)
+            if image.is_data(pointer.address):
+                continue
+            is_sure = self._original is not None or self.visited[index]
+            if is_sure or reads_as_code(image, index, must_return=not is_callable and bool(self.named)):
+                self._take(pointer)
+            else:
+                reader = pointer.origin.user if pointer.origin else index
+                self._note_table(unreached_words(self, pointer.address, reader))
+        return bool(pointers)
+
+    def _note_loads(self, found: Computed) -> bool:
+        """Returns whether there are any."""
+        image, loads = self.image, loads_from(self.image, found)
+        for reader, address, size in loads:
+            if not image.is_code(address & ~3):
+                continue
+            index = image.containing(address)
+            if size:
+                self.tables.append(Table(address, address + size, reader))
+            elif self.visited[index] and found.steps:
+                self.tables.append(Table(address, image.end_of(image.function_span(index)[-1]), reader))
+            if not image.is_data(address & ~3) and not (size and self.visited[index]):
+                self._note_table(unreached_words(self, address, reader))
+        return bool(loads)
+
+    def _note_table(self, table: Table) -> None:
+        if table.start < table.end:
+            self.tables.append(table)
+            self.image.mark_data(table.start, table.end)
+
+    def _take(self, pointer: Pointer) -> None:
+        image, (address, found) = self.image, pointer
+        if found and found.use == Use.READ:
+            return
+        target = image.index_at(address)
+        if target is not None and found and not found.steps:
+            self._bare.add(target)
+        elif target is not None:
+            self.taken.add(target)
+            self._visit([target])
+        elif not found or not self.visited[image.containing(address)]:
+            self.misaligned.add(address)
+        if found and found.use == Use.MIXED and self._original is None:
+            is_added_to = any(word in image.name(found.user) for word in ("_add", "_sub", "_mad"))
+            is_function = target is not None and (target in self.functions or opens_function(image, target))
+            is_copied = found.steps and (is_function or "_mov_" in image.name(found.user))
+            if is_added_to or not is_copied:
+                self._mixed.append((found.user, image.containing(address)))
+
+    def _follow_offsets(self) -> bool:
+        if not self.computed_jumps and None not in self.callees.values():
             return False
-        for earlier in range(index - 1, max(index - 5, -1), -1):
-            if image.is_special[earlier]:
-                break
-            if decoded(image.words(earlier))[1].scalar_writes & pair.mask:
-                if image.name(earlier).startswith(("s_add", "s_sub")):
-                    return False
-                break
-        return pair in links or (
-            pair == RETURN_ADDRESS and image.function_span(index).start not in self.kernels
-        )
+        fresh = offset_targets(self) - self.taken
+        self.taken |= fresh
+        self._visit(list(fresh))
+        return bool(fresh)
 
     def _adopt_orphans(self) -> bool:
         """Unreached words that read as code may be where an exported label or an unknown transfer leads."""

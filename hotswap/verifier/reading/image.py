@@ -87,6 +87,10 @@ class Image:
         self.kinds = kinds.tobytes()
         self.is_special = (kinds != Kind.PLAIN).tobytes()
         self._symbols: list[int] = code_object.functions.addresses.tolist()
+        self._word_addresses, self._is_data = word_addresses, np.zeros(len(words), np.bool_)
+        self.data: list[tuple[int, int]] = []  # the spans of code sections that hold none
+        for start, end in code_object.data_in_code.tolist():
+            self.mark_data(start, end)
 
     def __len__(self) -> int:
         return len(self.kinds)
@@ -99,9 +103,14 @@ class Image:
         return not address % 4 and any(s.address <= address < s.end - 3 for s in self.object.code_sections)
 
     def is_data(self, address: int) -> bool:
-        return not self.is_code(address) or any(
-            low <= address < high for low, high in self.object.data_in_code
-        )
+        if not self.is_code(address):
+            return True
+        return bool(self._is_data[np.searchsorted(self._word_addresses, address, "right") - 1])
+
+    def mark_data(self, start: int, end: int) -> None:
+        self.data.append((start, end))
+        low, high = np.searchsorted(self._word_addresses, [start, end])
+        self._is_data[low:high] = True
 
     def containing(self, address: int) -> int:
         return bisect_right(self.addresses, address) - 1

@@ -1,0 +1,109 @@
+"""Tells a return from a jump that only looks like one.
+
+Invariant: a jump is a return only if, on every path back from it, its pair holds what a call left there,
+moved by nothing but copies and spills. By the calling convention, a callee keeps its caller's lanes and
+callee-saved SGPRs.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, RETURN_ADDRESS
+from hotswap.verifier.reading.copies import Lane, Place, halves
+from hotswap.verifier.reading.image import Kind
+
+if TYPE_CHECKING:
+    from hotswap.verifier.reading.control import Control
+
+State = tuple[int, Place]  # a place, just before an instruction
+
+
+class Returns:
+    def __init__(self, control: "Control") -> None:
+        self._control, self._image, self._copies = control, control.image, control.copies
+        self._into: dict[int, list[int]] = defaultdict(list)
+        self._links: dict[int | None, set[tuple[int, ...]]] = defaultdict(set)  # by callee
+        for source, targets in control.edges.items():
+            for target in [source + 1] if source in control.callees else targets:
+                self._into[target].append(source)
+        for call, callee in control.callees.items():
+            self._links[callee].add(halves(self._image.instruction(call).operands[0]))
+        self._any_link = {*halves(RETURN_ADDRESS), *(half for link in self._links[None] for half in link)}
+        self._is_label = bytearray(len(self._image))
+        for label in (0, *self._into, *control.functions, *control.taken, *self._links):
+            if label is not None:
+                self._is_label[label] = 1
+        self._shown: set[State] = set()
+        self._keeping: set[State] = set()  # from which no path writes the place
+
+    def is_return(self, jump: int) -> bool:
+        pair = halves(self._image.instruction(jump).operands[0])
+        if self._image.kinds[jump] != Kind.SET_PC or not pair:
+            return False
+        stack: list[State] = [(jump, half) for half in pair]
+        seen = set(stack)
+        while stack:
+            for state in self._sources(*stack.pop()):
+                if state is None:
+                    return False
+                if state not in seen and state not in self._shown:
+                    seen.add(state)
+                    stack.append(state)
+        self._shown |= seen
+        return True
+
+    def _sources(self, index: int, place: Place) -> Iterator[State | None]:
+        """Where the value comes from. None stands for anything but a call."""
+        control, copies = self._control, self._copies
+        label = self._is_label.rfind(1, 0, index + 1)
+        if (stop := copies.stops(place).rfind(1, label, index)) >= 0:
+            earlier = [stop]
+        else:
+            earlier = list(self._into.get(label, ()))
+            if label and control.visited[label - 1] and label - 1 not in control.edges:
+                is_entry = label in control.functions or label in self._links
+                earlier += [] if is_entry else [label - 1]
+            links = self._links.get(label, set())
+            is_given = label in control.kernels and place not in halves(RETURN_ADDRESS)
+            if is_given or any(place not in link for link in links):
+                yield None
+            if not links and not earlier and label not in control.opaque and place not in self._any_link:
+                yield None
+        for each in earlier:
+            if each in control.callees:
+                yield from self._across_call(each, place)
+            elif not copies.writes(each, place):
+                yield each, place
+            elif sources := [source for source, target in copies.moves(each) if target == place]:
+                yield from ((each, source) for source in sources)
+                if "cselect" in self._image.name(each) and len(sources) < 2:
+                    yield None
+            else:
+                yield None
+
+    def _across_call(self, call: int, place: Place) -> Iterator[State | None]:
+        is_usual = self._image.instruction(call).operands[0] == RETURN_ADDRESS
+        callee = self._control.callees[call]
+        if self._copies.writes(call, place):
+            if not is_usual:
+                yield None
+        elif isinstance(place, Lane) or (is_usual and CALLEE_SAVED_SGPRS >> place & 1):
+            yield call, place
+        else:
+            yield None if callee is not None and self._may_write(callee, place) else (call, place)
+
+    def _may_write(self, callee: int, place: int) -> bool:
+        control, stack, seen = self._control, [callee], set()
+        while stack:
+            index = self._copies.stops(place).find(1, stack.pop())
+            if index in seen or (index, place) in self._keeping:
+                continue
+            if self._copies.writes(index, place):
+                return True
+            seen.add(index)
+            stack += control.edges.get(index, [index + 1])
+            if index in control.callees:
+                stack.append(index + 1)
+        self._keeping.update((index, place) for index in seen)
+        return False
