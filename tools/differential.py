@@ -37,8 +37,7 @@ def parse() -> argparse.Namespace:
         choices=PLACEMENTS,
         help="repeatable (default: all)",
     )
-    group = parser.add_argument_group("options of the rewrite")
-    options.add_arguments(group, [name for name in options.KINDS if name != "placement"])
+    options.add_arguments(parser, [name for name in options.KINDS if name != "placement"])
     arguments = parser.parse_args()
     if arguments.count < 1 or arguments.jobs < 1 or arguments.seed < 0:
         parser.error("--count and --jobs must be positive, and --seed must not be negative")

@@ -8,5 +8,5 @@ from random_programs.program import Program
 
 def generate(seed: int) -> Program:
     """Of every three seeds in a row, two give C and one gives assembly."""
-    generator = assembly if seed % 3 == 2 else c_programs
-    return generator.generate(Random(seed))
+    generator = assembly.generate if seed % 3 == 2 else c_programs.generate
+    return generator(Random(seed))

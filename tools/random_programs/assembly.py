@@ -192,7 +192,8 @@ def _leaf(writer: Writer, name: str, link: Pair) -> str:
 
 
 def _look_up(writer: Writer, result: Pair, targets: list[str]) -> str:
-    """Puts in `result` the one of `targets` that the input chooses."""
+    """Puts in `result` the one of `targets` that the input and the round choose."""
+    writer.rounds = max(writer.rounds, len(targets))
     table, base = writer.label("table"), writer.pair()
     entries = writer.choose("entries", "relative 64", "relative 32", "absolute")
     size = 4 if entries == "relative 32" else 8
@@ -203,7 +204,7 @@ def _look_up(writer: Writer, result: Pair, targets: list[str]) -> str:
         writer.constants.append(f".p2align 3\n{table}: {'.long' if size == 4 else '.quad'} {offsets}")
     lines = [
         writer.address(base, table),
-        f"s_lshr_b32 s7, s6, {writer.random.randrange(24)}",
+        f"s_add_co_u32 s7, s6, {writer.random.randrange(24)}\ns_mul_i32 s7, s7, {size}",
         f"s_and_b32 s7, s7, {size * (len(targets) - 1)}",
         f"s_load_b{8 * size} {result.low if size == 4 else result}, {base}, s7\ns_wait_kmcnt 0",
     ]
@@ -225,9 +226,15 @@ def generate(random: Random) -> Program:
         writer.address(Pair(4), "anchor"),
         "ds_store_b32 v1, v0\nds_store_b32 v1, v1 offset:128",
     ]
+    body = []
     for trick in random.sample(TRICKS, random.choice([1, 1, 2])):
-        lines += [writer.work(0), *trick(writer)]
+        body += [writer.work(0), *trick(writer)]
+    if writer.rounds > 1:
+        # Every entry of a table is taken, or the rejection of a wrong rewrite could pass for a false alarm.
+        body = [f"s_add_co_u32 s96, s6, {writer.rounds}\n.Lround:", *body]
+        body.append("s_add_co_u32 s6, s6, 1\ns_cmp_lg_u32 s6, s96\ns_cbranch_scc1 .Lround")
     lines += [
+        *body,
         "ds_load_b32 v4, v1\nds_load_b32 v5, v1 offset:128\ns_wait_dscnt 0",
         "global_store_b32 v1, v2, s[2:3]\nglobal_store_b32 v1, v4, s[2:3] offset:128",
         "global_store_b32 v1, v5, s[2:3] offset:256\ns_endpgm",

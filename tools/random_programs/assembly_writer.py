@@ -1,7 +1,8 @@
 """Collects the parts of an assembly program, and writes the pieces that its tricks share.
 
 v0 is the lane, v1 its offset in bytes and v2 the checksum that the kernel stores. s[2:3] points to the array
-and s[4:5] to `anchor`, and s6 is a word of the input. v4 to v7 hold nothing from one piece to the next.
+and s[4:5] to `anchor`, and s6 is a word of the input plus the round.
+s7 and v4 to v7 hold nothing from one piece to the next.
 """
 
 from itertools import count
@@ -42,6 +43,7 @@ class Writer:
         self.constants: list[str] = []
         self.relocated: list[str] = []
         self.features: set[str] = set()
+        self.rounds = 1  # how often the kernel runs its tricks
         self._numbers = count()
         self._pairs = [*LOW_PAIRS, *HIGH_PAIRS]
         random.shuffle(self._pairs)
