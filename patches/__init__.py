@@ -1,6 +1,6 @@
 """The built-in rules. An instruction goes to the first that matches, and its replacement to the others."""
 
-from hotswap.rewriter.editing import add_pc, entry_prologue, wmma_hazard, wmma_wait
+from hotswap.rewriter.editing import add_pc, entry_prologue, fences, wmma_hazard, wmma_wait
 
 from . import (
     barrier_isfirst,
@@ -12,6 +12,7 @@ from . import (
     e5m3,
     flat_scratch_base,
     mode_write,
+    monitor_sleep,
     reported,
     scale16,
     scale_src2,
@@ -42,8 +43,10 @@ RULES = (
     flat_scratch_base.read_as_scalar,
     sethalt.remove,
     add_pc.replace,
+    monitor_sleep.limit,
+    fences.strengthen,
+    fences.strengthen_releases,
     entry_prologue.add,
     block16_convert.refuse,
-    reported.monitor_sleep,
     reported.barrier_state,
 )

@@ -1,5 +1,7 @@
 """Facts about gfx1250 that are not in the opcode table. A set of registers is an integer, a bit for each."""
 
+from enum import IntEnum
+
 from .operands import VGPR_COUNT as VGPR_COUNT
 from .operands import Sgpr
 
@@ -41,3 +43,12 @@ CALLEE_SAVED_VGPRS = sum(0xFF << first for first in range(40, VGPR_COUNT, 16))  
 def hwreg(register: int, offset: int, size: int) -> int:
     """The immediate with which s_getreg and s_setreg name some bits of a hardware register."""
     return register | offset << 6 | (size - 1) << 11
+
+
+class Scope(IntEnum):
+    """How far a memory instruction's effect must be seen."""
+
+    CU = 0
+    SE = 1
+    DEV = 2
+    SYS = 3

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hotswap.isa import opcode_mask
 from hotswap.isa.hardware import V_NOP
+from hotswap.verifier.additions import harmless_additions
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.registers import waited_for, writes_of
@@ -34,6 +35,7 @@ class Gaps:
     def __init__(self, old: Control, new: Control, sites: Sites, new_steps: set[int]) -> None:
         self._old, self._new, self._new_control = old.image, new.image, new
         self._sites, self._new_steps = sites, new_steps
+        self._harmless = harmless_additions(new)
         landings = (old.land(entry, ()).target for entry in old.kernels)
         starts = {index for index in landings if index is not None}
         # The original's own opening prefetch is matched with the first of two.
@@ -48,6 +50,10 @@ class Gaps:
         may_replay = True
         for _ in range(MOST_SKIPPED):
             words, opcode = image.words(new), image.opcodes[new]
+            if new in self._harmless and (words != copy or (new - 1 in members and words == (V_NOP,))):
+                members.append(new)
+                new += 1
+                continue
             if words == copy:
                 return Gap(members, new, True, written, written_before_wait)
             if IS_MOVE[opcode]:
@@ -72,7 +78,9 @@ class Gaps:
     def first_nop(self, gap: Gap) -> int | None:
         """The s_nop that may stand for a dropped instruction, which comes before any move."""
         image = self._new
-        idle = takewhile(lambda index: not IS_MOVE[image.opcodes[index]], gap.members)
+        idle = takewhile(
+            lambda index: index in self._harmless or not IS_MOVE[image.opcodes[index]], gap.members
+        )
         return next((index for index in idle if image.name(index) == "s_nop"), None)
 
     def straight_run(self, gap: Gap, taken: list[int]) -> Iterator[Words]:
@@ -81,7 +89,8 @@ class Gaps:
             if self._new.is_special[index]:
                 return
             words = self._new.words(index)
-            if words != (V_NOP,) and not (words == ENTRY_PREFETCH and index in gap.members):
+            is_added = index in gap.members and (words == ENTRY_PREFETCH or index in self._harmless)
+            if words != (V_NOP,) and not is_added:
                 taken.append(index)
                 yield words
 

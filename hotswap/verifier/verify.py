@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
 from hotswap.verifier.alignment import Alignment, Progress
+from hotswap.verifier.fitness.fences import weak_fences
 from hotswap.verifier.fitness.hazards import missed_hazards
 from hotswap.verifier.fitness.legality import illegal_instructions
 from hotswap.verifier.prefetches import misdirected_prefetches
@@ -41,6 +42,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += _changed_tables(old, after)
     failures += undeclared_registers(old, after, alignment.sites)
     failures += illegal_instructions(new)
+    failures += weak_fences(old, new)
     failures += missed_hazards(new)
     sites = sum(not change.is_kept for change in alignment.changes.values())
     return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(alignment.unchecked)), sites)

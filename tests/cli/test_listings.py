@@ -15,7 +15,7 @@ def test_rules_as_json_describes_each_rule(run):
     assert document["format"] == 1
     assert all(rule["summary"] and rule["evidence"] for rule in document["rules"])
     opt_in = {rule["name"] for rule in document["rules"] if not rule["default"]}
-    assert opt_in == {"scale16", "sethalt", "entry-prologue"}
+    assert opt_in == {"scale16", "sethalt", "entry-prologue", "release-fences"}
 
 
 def test_disasm_lists_each_kernel_in_order(run):

@@ -3,12 +3,7 @@ import sys
 
 from support.trace import assert_kept, kernel, rewritten
 
-BOTH = [
-    "s_monitor_sleep 0x8000",
-    "s_monitor_sleep 0x8001",
-    "s_get_barrier_state s4, -1",
-    "s_get_barrier_state s5, m0",
-]
+BOTH = ["s_get_barrier_state s4, -1", "s_get_barrier_state s5, m0"]
 
 
 def test_instructions_are_kept():
@@ -17,15 +12,11 @@ def test_instructions_are_kept():
 
 def test_each_kind_is_reported_once():
     kinds = sorted(warning.split()[0] for warning in rewritten(BOTH).warnings)
-    assert kinds == ["s_get_barrier_state", "s_monitor_sleep"]
-
-
-def test_sleep_with_a_time_limit_is_not_reported():
-    assert rewritten(["s_monitor_sleep 0x7fff", "s_sleep 0x8000"]).warnings == ()
+    assert kinds == ["s_get_barrier_state"]
 
 
 def test_check_warns_and_passes(tmp_path):
     (path := tmp_path / "kernel.co").write_bytes(kernel(BOTH))
     command = [sys.executable, "-m", "hotswap", "scan", "--check", path]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("warning:")) == (0, 2)
+    assert (done.returncode, done.stderr.count("warning:")) == (0, 1)

@@ -19,7 +19,8 @@ from hotswap.patches import RULES
 PLACEMENTS = ("trampoline", "auto")
 # Under `auto`, code that s_add_pc_i64 skips may be the target of a return, so its function gets trampolines.
 ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}, "auto": {"in-place", "inline", "near"}}
-NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep"}
+# These rewrite nothing, or nothing that shows in the results of one wave.
+NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep", "fences"}
 DEFAULT_SEEDS = range(48)
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS
 

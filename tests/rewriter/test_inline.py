@@ -25,7 +25,7 @@ from support import fixture, manifest, words
 from support.trace import lines
 
 CALLEE = [SITE, add(1), add(2), add(4), add(8), add(16), RETURN]
-PROLOGUE = "global_prefetch_b8 v0, s[0:1] scope:SCOPE_SE\nv_nop"
+PROLOGUE = "s_mov_b64 s[64:65], 0\nv_nop\nglobal_prefetch_b8 v0, s[64:65] scope:SCOPE_SE"
 
 
 def test_function_that_fits_stays():
@@ -168,7 +168,7 @@ def test_prologue_comes_before_any_first_instruction(first):
     data = build(".kernel main", first, START, add(1), FINISH, ".function f", RETURN, LAST, data=bytes(4))
     output = rewritten(data, {"main": 1}, enable=["entry-prologue"]).data
     code, start = memory(output), entry(output, "main")
-    assert [code[start + 4 * word] for word in range(4)] == words(PROLOGUE)
+    assert [code[start + 4 * word] for word in range(5)] == words(PROLOGUE)
 
 
 def test_report_counts_what_inline_sites_add():

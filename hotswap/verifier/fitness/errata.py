@@ -20,6 +20,7 @@ from hotswap.verifier.reading.modes import register_field
 
 MULTICAST_MASK = 0xFFFF
 CLUSTER_BARRIER = Constant(0xC3)
+SLEEP_FOREVER, LONGEST_SLEEP = 0x8000, 127
 V0 = 0x100  # as a source selector
 FLAT_SCRATCH_BASE_LO, FLAT_SCRATCH_BASE_HI = Constant(230), Constant(231)
 
@@ -105,6 +106,11 @@ def _setreg_event(instruction: Instruction, wave: Wave) -> Event:
     return "s_setreg", field, wave.read_scalar(value)
 
 
+def _sleep_event(instruction: Instruction, wave: Wave) -> Event:
+    duration = instruction.immediate("simm16")
+    return "s_monitor_sleep", LONGEST_SLEEP if duration & SLEEP_FOREVER else duration
+
+
 ERRATA = (
     Erratum(
         ("wmma-k128", "wmma-m32", "wmma-scaled-m32"),
@@ -130,6 +136,14 @@ ERRATA = (
     ),
     Erratum(
         ("ds-addtid",), "ds_.*_addtid_b32", "A0 uses only 16 bits of M0 for it", replaceable="ds_.*_addtid_.*"
+    ),
+    Erratum(
+        ("monitor-sleep",),
+        "s_monitor_sleep",
+        "it may not sleep with no time limit",
+        applies=lambda each: bool(each.immediate("simm16") & SLEEP_FOREVER),
+        replaceable="s_monitor_sleep",
+        observer=Observer("s_monitor_sleep", _sleep_event),
     ),
     Erratum(("add-pc",), "s_add_pc_i64", "it faults on A0"),
     Erratum(
@@ -188,7 +202,7 @@ ERRATA = (
 EXEMPT_RULES = {
     "wmma-hazard": "it concerns pairs of instructions, which hazards.py checks along every path",
     "wmma-wait": "it concerns chains of instructions, which hazards.py checks along every path",
-    "monitor-sleep": "it only warns, and changes no code",
+    "fences": "it concerns the whole object, which fences.py checks along every path",
     "barrier-state": "it only warns, and changes no code",
 }
 

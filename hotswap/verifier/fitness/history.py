@@ -7,7 +7,7 @@ from hotswap.verifier.reading.image import decoded
 SEARCH_LIMIT = 1000  # instructions, back from a load to what clears its mask
 
 
-def _earlier(control: Control, index: int) -> set[int] | None:
+def just_before(control: Control, index: int) -> set[int] | None:
     """What can run just before, seen through jumps. None if that is not all known."""
     found, stack, seen = set(), [index], {index}
     while stack:
@@ -24,7 +24,7 @@ def _earlier(control: Control, index: int) -> set[int] | None:
 
 
 def follows_nops(control: Control, index: int, count: int) -> bool:
-    earlier = _earlier(control, index) if count else set()
+    earlier = just_before(control, index) if count else set()
     return earlier is not None and all(
         control.image.name(each).startswith("v_nop") and follows_nops(control, each, count - 1)
         for each in earlier
@@ -34,7 +34,7 @@ def follows_nops(control: Control, index: int, count: int) -> bool:
 def low_half_is_cleared(control: Control, index: int, register: Sgpr) -> bool:
     stack, seen = [index], set[int]()
     while stack:
-        earlier = _earlier(control, stack.pop())
+        earlier = just_before(control, stack.pop())
         if earlier is None or len(seen) > SEARCH_LIMIT:
             return False
         for each in earlier - seen:

@@ -12,6 +12,7 @@ from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
+from hotswap.isa import opcode_mask
 from hotswap.verifier.reading.addresses import Addresses, Computed, Use
 from hotswap.verifier.reading.copies import Copies
 from hotswap.verifier.reading.image import Image, Kind
@@ -113,6 +114,11 @@ class Control:
     def entrances(self) -> list[int]:
         """The addresses that a pointer or a computed jump may lead to."""
         return [self.image.addresses[index] for index in sorted(self.taken | self.opaque)]
+
+    def reachable(self, opcodes: str) -> list[int]:
+        """The instructions that can run and whose mnemonics match."""
+        found = opcode_mask(opcodes)[self.image.code.opcodes].nonzero()[0].tolist()
+        return [index for index in found if self.visited[index]]
 
     def block_start(self, index: int) -> int:
         return self.leaders.rfind(1, 0, index + 1)

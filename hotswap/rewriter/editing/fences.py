@@ -1,0 +1,159 @@
+"""A0 has memory that the hardware does not keep coherent, so its fences must reach further than B0's.
+
+The newest LLVM acquires on B0 with `global_inv scope:SCOPE_SE`, which is the *sign*, and releases with a wait
+alone. A release can therefore look like a relaxed write, and every write that may be one gets a write-back.
+
+Invariant: instructions are only added. The sign stays, so a later scan holds the output to the same terms,
+and a counter can only be higher than it was, so no counted wait gets weaker.
+"""
+
+from collections.abc import Iterator
+from itertools import dropwhile
+
+import numpy as np
+
+from hotswap.isa import Instruction, decode, encode, op, opcode_mask
+from hotswap.isa.hardware import S_NOP, Scope
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.arrays import Indices, distinct, indices
+from hotswap.rewriter.editing.coordinates import Originals
+from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, stream_rule
+
+IS_INVALIDATION = opcode_mask("global_inv")
+IS_WRITE = opcode_mask("(global|flat|buffer)_(store|atomic)_.*")
+IS_BUFFER_WRITE = opcode_mask("buffer_(store|atomic)_.*")
+IS_READ = opcode_mask("(global|flat|buffer)_(load|atomic)_.*")
+IS_IDLE = opcode_mask("s_wait_.*|[sv]_nop.*|s_delay_alu")
+MAY_END_RELEASE = opcode_mask("s_wait_storecnt.*|global_inv|s_(call|swap_pc|set_pc)_i64")
+SCOPE_SHIFT = 18  # in the second word
+STORECNT_OF = {"s_wait_storecnt": 0x3F, "s_wait_storecnt_dscnt": 0x3F00}
+EVIDENCE = "What the newest LLVM emits for gfx1250-strict and not for gfx1250"
+
+Addition = tuple[Instruction, ...]
+
+
+@stream_rule(
+    "fences",
+    stage=Stage.CODE,
+    summary="Strengthens acquires and releases, in an object that has B0's weaker acquire",
+    exact=True,
+    evidence=EVIDENCE,
+)
+def strengthen(bench: Workbench) -> Originals:
+    program = bench.program
+    if not len(signs := _signs(program)):
+        return NO_SITES
+    return _add(bench, {index: _for_acquire(program, index) for index in signs.tolist()} | _releases(program))
+
+
+@stream_rule(
+    "release-fences",
+    stage=Stage.CODE,
+    summary="Writes back before every possible release, in an object that shows no sign of weak fences",
+    exact=True,
+    evidence=EVIDENCE,
+    default=False,
+)
+def strengthen_releases(bench: Workbench) -> Originals:
+    return NO_SITES if len(_signs(bench.program)) else _add(bench, _releases(bench.program))
+
+
+def _scopes(program: Program, accesses: Indices) -> Indices:
+    return indices(program.code.words[program.code.starts[accesses] + 1] >> SCOPE_SHIFT & 3)
+
+
+def _signs(program: Program) -> Indices:
+    found = program.flow.select(IS_INVALIDATION)
+    return indices(found[_scopes(program, found) == Scope.SE])
+
+
+def _releases(program: Program) -> dict[int, Addition]:
+    writes = program.flow.select(IS_WRITE)
+    scopes = _scopes(program, writes)
+    may_release = (scopes >= Scope.DEV) | IS_BUFFER_WRITE[program.code.opcodes[writes]]
+    return {
+        index: _for_release(program, index, scope)
+        for index, scope in zip(writes[may_release].tolist(), scopes[may_release].tolist(), strict=True)
+    }
+
+
+def _for_release(program: Program, index: int, scope: int) -> Addition:
+    if scope < Scope.DEV:  # LLVM gives an atomic buffer access no scope, whatever its fence has.
+        if _continues_buffer_writes(_history(program, index)):
+            return ()
+        scope = Scope.SYS
+    waits, earlier = _split_at_work(_history(program, index))
+    if _is_written_back(waits, earlier, scope) and op.s_wait_xcnt(0) in waits:
+        return ()
+    # The last wait keeps an atomic out of the write-back's replay group, as LLVM's does.
+    return op.global_wb(scope=scope), op.s_wait_storecnt(0), op.s_wait_xcnt(0)
+
+
+def _for_acquire(program: Program, index: int) -> Addition:
+    """An acquire that is not part of a read is a lone fence, which may release as well."""
+    invalidation = op.global_inv(scope=Scope.SYS)
+    history = _history(program, index)
+    waits, earlier = _split_at_work(history)
+    if is_wide := earlier == invalidation:
+        waits, earlier = _split_at_work(history)
+    if (earlier and IS_READ[earlier.opcode.id]) or _is_written_back(waits, earlier, Scope.SYS):
+        return () if is_wide else (invalidation,)
+    return op.global_wb(scope=Scope.SYS), op.s_wait_storecnt(0), invalidation
+
+
+def _history(program: Program, index: int) -> Iterator[Instruction]:
+    """What always runs before an instruction, nearest first."""
+    given, wanted = 0, 8
+    while len(found := program.paths.preceding(index, wanted)) > given:
+        yield from map(decode, found[given:])
+        given, wanted = len(found), 2 * wanted
+
+
+def _split_at_work(history: Iterator[Instruction]) -> tuple[list[Instruction], Instruction | None]:
+    """The waits and padding that come first, and the instruction after them."""
+    waits = []
+    for earlier in history:
+        if not IS_IDLE[earlier.opcode.id]:
+            return waits, earlier
+        waits.append(earlier)
+    return waits, None
+
+
+def _is_written_back(waits: list[Instruction], earlier: Instruction | None, scope: int) -> bool:
+    if earlier is None or earlier.name != "global_wb" or earlier.modifier("scope") < scope:
+        return False
+    return any(each.name in STORECNT_OF and not encode(each)[0] & STORECNT_OF[each.name] for each in waits)
+
+
+def _continues_buffer_writes(history: Iterator[Instruction]) -> bool:
+    """A release waits for earlier stores, so none lies between two buffer writes with no such wait."""
+
+    def is_irrelevant(each: Instruction) -> bool:
+        if IS_WRITE[each.opcode.id]:
+            return not IS_BUFFER_WRITE[each.opcode.id] and each.modifier("scope") < Scope.DEV
+        return not MAY_END_RELEASE[each.opcode.id]
+
+    earlier = next(dropwhile(is_irrelevant, history), None)
+    return bool(earlier and IS_BUFFER_WRITE[earlier.opcode.id] and earlier.modifier("scope") < Scope.DEV)
+
+
+def _add(bench: Workbench, additions: dict[int, Addition]) -> Originals:
+    groups: dict[Addition, list[int]] = {}
+    for index, addition in sorted(additions.items()):
+        if addition:
+            groups.setdefault(addition, []).append(index)
+    for addition, group in groups.items():
+        bench.prepend(Originals(indices(group)), [word for each in addition for word in encode(each)])
+    sites = Originals(distinct(NO_SITES, *map(indices, groups.values())))
+    _remove_clauses(bench, sites)
+    return sites
+
+
+def _remove_clauses(bench: Workbench, sites: Originals) -> None:
+    """No wait may stand in a clause, even with the rule `clause` off."""
+    members, clauses = clause_members(bench.program, bench.program.flow.select(IS_CLAUSE))
+    left = Originals(np.setdiff1d(clauses[np.isin(members, sites)], bench.patched.sites))
+    if len(left):
+        bench.prepend(left, [S_NOP])  # Only an edit can be overwritten.
+        bench.overwrite(left, 1, S_NOP)

@@ -1,0 +1,106 @@
+"""Finds fences that are enough for B0 and too weak for A0.
+
+An invalidation of `SCOPE_SE` shows that the compiler trusted B0's coherent memory. Every such invalidation,
+and every write that may be a release, must then have its stronger part before it on every path.
+"""
+
+from collections.abc import Iterator
+
+from hotswap.isa import opcode_mask
+from hotswap.isa.hardware import Scope
+from hotswap.verifier.fitness.history import just_before
+from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.registers import waited_for
+from hotswap.verifier.verdict import Failure, failure_at
+
+WRITES = "(global|flat|buffer)_(store|atomic)_.*"
+_IS_WRITE = opcode_mask(WRITES)
+_IS_READ = opcode_mask("(global|flat|buffer)_(load|atomic)_.*")
+_DOES_NO_WORK = opcode_mask("s_wait_.*|[sv]_nop.*|s_delay_alu")
+_MAY_BE_FENCE = opcode_mask("s_wait_storecnt.*|global_inv|s_(call|swap_pc|set_pc)_i64")
+
+
+def weak_fences(old: Control, new: Control) -> Iterator[Failure]:
+    signs = [index for index in new.reachable("global_inv") if _scope(new, index) == Scope.SE]
+    # An added write-back shows that the user holds the releases to be weak, sign or no sign.
+    if not signs and len(new.reachable("global_wb")) <= len(old.reachable("global_wb")):
+        return
+    for index in signs:
+        if reason := _fault_of_acquire(new, index):
+            yield failure_at(new.image, index, reason)
+    for index in new.reachable(WRITES):
+        scope = _scope(new, index)
+        if scope < Scope.DEV:
+            if not _is_buffer(new, index) or _shares_write_back(new, index):
+                continue
+            scope = Scope.SYS
+        if not _follows_write_back(new, index, scope, frozenset({"storecnt", "xcnt"})):
+            yield failure_at(new.image, index, "it may be a release, and on A0 needs a finished global_wb")
+
+
+def _scope(control: Control, index: int) -> int:
+    return control.image.instruction(index).modifier("scope")
+
+
+def _is_buffer(control: Control, index: int) -> bool:
+    return control.image.name(index).startswith("buffer")
+
+
+def _last_work(control: Control, index: int, counters: frozenset[str]) -> set[tuple[int, bool]] | None:
+    """The last work on each path here, and whether the counters have drained since. None if unknown."""
+    found, stack, seen = set(), [(index, counters)], {(index, counters)}
+    while stack:
+        later, pending = stack.pop()
+        if (earlier := just_before(control, later)) is None:
+            return None
+        for each in earlier:
+            if not _DOES_NO_WORK[control.image.opcodes[each]]:
+                found.add((each, not pending))
+                continue
+            waits = waited_for(control.image.instruction(each))
+            state = each, frozenset(counter for counter in pending if waits.get(counter) != 0)
+            if state not in seen:
+                seen.add(state)
+                stack.append(state)
+    return found
+
+
+def _is(control: Control, index: int, name: str, scope: int) -> bool:
+    return control.image.name(index) == name and _scope(control, index) >= scope
+
+
+def _follows_write_back(control: Control, index: int, scope: int, counters: frozenset[str]) -> bool:
+    work = _last_work(control, index, counters)
+    return work is not None and all(done and _is(control, each, "global_wb", scope) for each, done in work)
+
+
+def _fault_of_acquire(control: Control, index: int) -> str:
+    wide = _last_work(control, index, frozenset())
+    if wide is None or not all(_is(control, each, "global_inv", Scope.SYS) for each, _ in wide):
+        return "it may be an acquire, and on A0 needs a global_inv of system scope"
+    for invalidation, _ in wide:
+        work = _last_work(control, invalidation, frozenset({"storecnt"}))
+        if work is None or not all(
+            _IS_READ[control.image.opcodes[each]] or (done and _is(control, each, "global_wb", Scope.SYS))
+            for each, done in work
+        ):
+            return "it may be a fence that also releases, and on A0 needs a finished global_wb"
+    return ""
+
+
+def _shares_write_back(control: Control, index: int) -> bool:
+    """Whether every path comes from another buffer write with no scope, and passes nothing like a fence."""
+    stack, seen = [index], set[int]()
+    while stack:
+        if (earlier := just_before(control, stack.pop())) is None:
+            return False
+        for each in earlier - seen:
+            seen.add(each)
+            is_write = _IS_WRITE[control.image.opcodes[each]]
+            if _MAY_BE_FENCE[control.image.opcodes[each]] or (
+                is_write and _scope(control, each) >= Scope.DEV
+            ):
+                return False
+            if not (is_write and _is_buffer(control, each)):
+                stack.append(each)
+    return True
