@@ -38,6 +38,10 @@ class Refused(Error):
         return "\n".join(map(str, self.sites))
 
 
+class WorkerFault(Exception):
+    """What `unexpected` says of a failure in another process, whose exception may not survive the trip."""
+
+
 def location(member: str, kernel: str, address: int, instruction: str) -> str:
     """What goes before a reason. A fault of the whole object has no instruction, and a bare one no member."""
     text = f"{member}: " if member else ""
@@ -50,6 +54,8 @@ def unexpected(error: Exception) -> str:
     """One line for a failure that says nothing about the input, and so is neither a refusal nor cached."""
     if isinstance(error, MemoryError):
         return "out of memory"
+    if isinstance(error, WorkerFault):
+        return str(error)
     text, frame = f"internal error: {error!r}", error.__traceback__
     while frame and frame.tb_next:
         frame = frame.tb_next

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from hotswap import containers
 from hotswap.api import registry
 from hotswap.containers.base import Buffer, Unmovable
-from hotswap.errors import BadInput, Refused, RefusedSite
+from hotswap.errors import BadInput, Refused, RefusedSite, WorkerFault, unexpected
 from hotswap.options import Options
 from hotswap.rewriter import pipeline, report
 from hotswap.rewriter.pipeline import Result
@@ -61,6 +61,15 @@ def _rewrite_object(data: bytes, options: Options, with_report: bool) -> Done:
         return Done(None, {}, (), None, refused.sites)
     changed = result.data if result.changed else None
     return Done(changed, result.counts, result.warnings, result.report if with_report else None)
+
+
+def _rewrite_in_worker(data: bytes, options: Options, with_report: bool) -> Done:
+    try:
+        return _rewrite_object(data, options, with_report)
+    except (BadInput, MemoryError):
+        raise
+    except Exception as error:
+        raise WorkerFault(unexpected(error)) from error
 
 
 def _start_worker() -> None:
@@ -168,12 +177,16 @@ class Batch:
             elif self._processes is None:
                 context = multiprocessing.get_context("spawn")
                 self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, _start_worker)
+            processes = self._processes
         try:
-            if is_local or self._processes is None:
+            if is_local or processes is None:
                 with ONE_AT_A_TIME:
                     return _rewrite_object(data, options, self._with_reports)
-            return self._processes.submit(_rewrite_object, data, options, self._with_reports).result()
+            return processes.submit(_rewrite_in_worker, data, options, self._with_reports).result()
         except BrokenExecutor as error:
+            with self._lock:
+                if self._processes is processes:  # The files still to come get a new pool.
+                    self._processes = None
             raise BadInput("a worker process died, perhaps for lack of memory; try --jobs 1") from error
         finally:
             if is_local:

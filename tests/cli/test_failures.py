@@ -1,10 +1,15 @@
 """A failure that says nothing about the input is one line, is no refusal, and is not remembered."""
 
+import pickle
 from pathlib import Path
 
 import pytest
 
 import hotswap
+from hotswap.api import batch
+from hotswap.api.trees import comparison
+from hotswap.errors import WorkerFault, unexpected
+from hotswap.options import Options
 from hotswap.rewriter import pipeline
 from hotswap.runtime import cache, manifest
 
@@ -51,6 +56,37 @@ def test_tree_goes_on_and_tries_the_next_copy_again(named):
     first, second = hotswap.rewrite_tree("tree").files
     assert (first.status, second.status) == ("unreadable", "rewritten")
     assert first.reasons[0].startswith(named)
+
+
+@pytest.fixture
+def pair():
+    Path("tree").mkdir()
+    for name in "ab":
+        Path("tree", name).write_bytes(Path("in.co").read_bytes())
+
+
+def test_scan_of_a_tree_goes_on(pair, named):
+    found = hotswap.scan_tree("tree")
+    assert str(found["a"]).startswith(named) and found["b"].needs_rewrite
+
+
+def test_scan_command_blames_the_file_and_goes_on(run, pair, named):
+    status, out, err = run("scan", "tree")
+    assert (status, err.count("\n")) == (2, 1)
+    assert err.startswith(f"hotswap: tree/a: {named}") and out.startswith("tree/b: ")
+
+
+def test_verification_of_a_tree_goes_on(pair, monkeypatch):
+    monkeypatch.setattr(comparison, "verify", lambda *_: 1 / 0)
+    failures = hotswap.verify_tree("tree", "tree").failures
+    assert [failure.member for failure in failures] == ["a", "b"]
+    assert all(failure.reason.startswith("internal error: ZeroDivisionError") for failure in failures)
+
+
+def test_fault_in_a_worker_comes_back_in_the_same_words(named):
+    with pytest.raises((MemoryError, WorkerFault)) as caught:
+        batch._rewrite_in_worker(Path("in.co").read_bytes(), Options(), False)
+    assert unexpected(pickle.loads(pickle.dumps(caught.value))).startswith(named)
 
 
 def test_cache_does_not_keep_it(named):

@@ -28,7 +28,7 @@ def verify_tree(
             failures.append(Failure("", 0, "", each.reason, each.place))
             continue
         try:
-            with walk.accessing():
+            with walk.examining():
                 found = verify(each.original, each.rewritten)
         except BadInput as error:
             found = Verification((Failure("", 0, "", str(error)),))

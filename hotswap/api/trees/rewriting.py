@@ -189,6 +189,7 @@ class _Job:
                 done = self._batch.rewrite(data, progress)
                 if self._verify and (reasons := _doubts(data, done)):
                     return FileResult(path, "refused", {}, reasons), None
+                report = done.report if self._reports else None
         except Refused as refusal:
             return FileResult(path, "refused", {}, tuple(map(str, refusal.sites))), None
         except BadInput as error:
@@ -197,7 +198,6 @@ class _Job:
             raise
         except Exception as error:
             return FileResult(path, "unreadable", {}, (unexpected(error),)), None
-        report = done.report if self._reports else None
         if not done.changed:
             return FileResult(path, "unchanged", done.counts, (), done.warnings, report), None
         return FileResult(path, "rewritten", done.counts, (), done.warnings, report), done.parts

@@ -21,7 +21,8 @@ def scan_tree(
         try:
             if isinstance(data, BadInput):
                 raise data
-            found[path] = scan_file(data, options)
+            with walk.examining():
+                found[path] = scan_file(data, options)
         except BadInput as error:
             found[path] = BadInput(str(error))  # The traceback would keep the file in memory.
     return found

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from hotswap import atomic_file, containers
 from hotswap.containers.base import HEAD_BYTES, MOST_BYTES
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput, printable, unexpected
 
 Path = str | os.PathLike[str]
 PIECE = 1 << 20
@@ -45,6 +45,18 @@ def accessing() -> Iterator[None]:
         raise BadInput(error.strerror or str(error)) from error
     except MemoryError as error:
         raise BadInput("out of memory") from error
+
+
+@contextmanager
+def examining() -> Iterator[None]:
+    """The same for work on a file's contents, where even a fault of hotswap's own is that file's alone."""
+    try:
+        with accessing():
+            yield
+    except BadInput:
+        raise
+    except Exception as error:
+        raise BadInput(unexpected(error)) from error
 
 
 def walk(root: Path) -> Tree:
@@ -93,7 +105,7 @@ def read(path: str) -> bytes:
 
 def may_hold_code(path: str) -> bool:
     """Whether it is a gfx1250 code object or a container. Mapping spares reading all of a host library."""
-    with accessing(), _open(path) as file:
+    with examining(), _open(path) as file:
         head = file.read(HEAD_BYTES)
         if not containers.may_hold_objects(head):
             return False

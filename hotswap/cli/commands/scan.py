@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from hotswap import lazy
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.process import counted
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput, printable, unexpected
 from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
@@ -32,9 +32,10 @@ def run(options: Namespace) -> int:
     files.check_one_standard_input(options.inputs)
     status = process.DONE
     objects, errors = [], []
+    is_alone = len(options.inputs) == 1 and not files.is_tree(options.inputs[0])
     for path, data in chain.from_iterable(map(files.read_each, options.inputs)):
         try:
-            found = _scan(path, data, settings)
+            found = _scan(path, data, settings, is_alone)
         except BadInput as error:
             process.complain(str(error))
             errors.append({"path": path, "message": str(error)})
@@ -53,11 +54,16 @@ def run(options: Namespace) -> int:
     return process.BAD_INPUT if errors else status
 
 
-def _scan(path: str, data: bytes | BadInput, settings: Options) -> Scan:
+def _scan(path: str, data: bytes | BadInput, settings: Options, is_alone: bool) -> Scan:
     with files.about(path):
         if isinstance(data, BadInput):
             raise data
-        return lazy.objects.scan_file(data, settings)
+        try:
+            return lazy.objects.scan_file(data, settings)
+        except Exception as error:
+            if is_alone or isinstance(error, BadInput):
+                raise
+            raise BadInput(unexpected(error)) from error  # so that the other files are still scanned
 
 
 def _entry(path: str, found: Scan) -> dict[str, object]:

@@ -112,7 +112,7 @@ def _history(program: Program, index: int) -> Iterator[Instruction]:
 
 def _split_at_work(history: Iterator[Instruction]) -> tuple[list[Instruction], Instruction | None]:
     """The waits and padding that come first, and the instruction after them."""
-    waits = []
+    waits: list[Instruction] = []
     for earlier in history:
         if not IS_IDLE[earlier.opcode.id]:
             return waits, earlier

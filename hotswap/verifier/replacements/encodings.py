@@ -6,7 +6,7 @@ from hotswap.isa import Constant, Format, Instruction, Sgpr, Unit, encode
 from hotswap.verifier.reading.image import decoded
 
 ZERO = Constant(128)
-PERMITTED_CONTROL = ("s_nop", "s_wait_", "s_delay_alu", "s_set_vgpr_msb")
+PERMITTED_CONTROL = ("s_nop", "s_wait_", "s_delay_alu", "s_set_vgpr_msb", "s_monitor_sleep")
 
 
 def malformed(words: tuple[int, ...], original: tuple[int, ...]) -> str | None:
