@@ -41,6 +41,11 @@ def test_lone_fence_may_release_as_well():
     assert_rewrites([DATA, STORES, SIGN], [DATA, STORES, *write_back("SYS")[:2], WIDE, SIGN])
 
 
+def test_fence_after_a_buffer_read_is_a_lone_one():
+    read = ["buffer_load_b32 v1, off, s[8:11], null", LOADS]
+    assert_rewrites([*read, SIGN], [*read, *write_back("SYS")[:2], WIDE, SIGN])
+
+
 def test_strong_fences_and_narrow_writes_are_kept():
     assert_kept([POLL, LOADS, "global_inv scope:SCOPE_DEV", FLAG])
     assert_kept([*write_back("DEV"), FLAG, DATA, f"{DATA} scope:SCOPE_SE"], **OPT_IN)

@@ -23,7 +23,7 @@ from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, strea
 IS_INVALIDATION = opcode_mask("global_inv")
 IS_WRITE = opcode_mask("(global|flat|buffer)_(store|atomic)_.*")
 IS_BUFFER_WRITE = opcode_mask("buffer_(store|atomic)_.*")
-IS_READ = opcode_mask("(global|flat|buffer)_(load|atomic)_.*")
+IS_READ = opcode_mask("(global|flat)_(load|atomic)_.*")
 IS_IDLE = opcode_mask("s_wait_.*|[sv]_nop.*|s_delay_alu")
 MAY_END_RELEASE = opcode_mask("s_wait_storecnt.*|global_inv|s_(call|swap_pc|set_pc)_i64")
 SCOPE_SHIFT = 18  # in the second word
@@ -91,7 +91,7 @@ def _for_release(program: Program, index: int, scope: int) -> Addition:
 
 
 def _for_acquire(program: Program, index: int) -> Addition:
-    """An acquire that is not part of a read is a lone fence, which may release as well."""
+    """A lone fence may release as well. LLVM orders buffer accesses with lone fences too."""
     invalidation = op.global_inv(scope=Scope.SYS)
     history = _history(program, index)
     waits, earlier = _split_at_work(history)

@@ -15,7 +15,7 @@ from hotswap.verifier.verdict import Failure, failure_at
 
 WRITES = "(global|flat|buffer)_(store|atomic)_.*"
 _IS_WRITE = opcode_mask(WRITES)
-_IS_READ = opcode_mask("(global|flat|buffer)_(load|atomic)_.*")
+_IS_READ = opcode_mask("(global|flat)_(load|atomic)_.*")
 _DOES_NO_WORK = opcode_mask("s_wait_.*|[sv]_nop.*|s_delay_alu")
 _MAY_BE_FENCE = opcode_mask("s_wait_storecnt.*|global_inv|s_(call|swap_pc|set_pc)_i64")
 
