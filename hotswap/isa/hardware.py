@@ -35,8 +35,10 @@ FP16_OVFL_BIT = 23  # in MODE
 # LLVM's calling convention
 RETURN_ADDRESS = Sgpr(30, 2)
 ARGUMENT_SGPRS = Sgpr(0, 36).mask  # with the return address and the stack pointers
-CALLEE_SAVED_SGPRS = EVERY_SGPR & ~Sgpr(0, 30).mask
-ARGUMENT_VGPRS = (1 << 32) - 1  # and results
+CALLEE_SAVED_SGPRS = EVERY_SGPR & ~Sgpr(0, 30).mask & ~sum(0xFF << first for first in range(40, 96, 16))
+ARGUMENT_VGPRS = (1 << 32) - 1  # and results. Every caller has them all: it passes the work-item's id in v31.
+SHORT_RESULT_VGPRS = (1 << 16) - 1  # Clang returns any longer structure through memory
+KERNEL_TWIN_PREFIX = "__clang_ocl_kern_imp_"  # the callable copy of an OpenCL kernel, which returns nothing
 CALLEE_SAVED_VGPRS = sum(0xFF << first for first in range(40, VGPR_COUNT, 16))  # every other eight
 
 

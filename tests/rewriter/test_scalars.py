@@ -97,7 +97,7 @@ def test_callee_keeps_the_registers_of_its_caller(call, pointer):
 
 def test_exported_function_keeps_the_registers_that_a_callee_must_save():
     source = f".function f global\ns_wait_idle\n{FAR_SITE}\n{reads_all_but(*range(30, 106))}\n{RETURN}"
-    assert refusals(build(f"{source}\n{BEYOND_REACH}"))
+    assert pairs_at_site(source) == {40}  # LLVM's callees save s30 to s39, and not s40 to s47
 
 
 def test_sgpr_count_rises_for_every_kernel_that_shares_a_function():

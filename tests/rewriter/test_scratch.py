@@ -168,7 +168,7 @@ def test_function_with_no_known_kernel_cannot_grow():
 
 
 def test_kernel_that_shares_a_callee_says_nothing_of_what_other_callers_have():
-    exported = [".function outer global", "s_call_i64 s[34:35], f", NEEDS_A_VGPR, RETURN]
+    exported = [".function outer global", "s_call_i64 s[34:35], f", "v_mov_b32 v31, 0", NEEDS_A_VGPR, RETURN]
     (site,) = refusals(
         kernel("s_call_i64 s[34:35], f", "s_endpgm", exported, ".function f", "s_set_pc_i64 s[34:35]")
     )
@@ -177,8 +177,8 @@ def test_kernel_that_shares_a_callee_says_nothing_of_what_other_callers_have():
 
 def test_bank_in_doubt_says_nothing_of_what_the_callers_have():
     doubt = ["s_cbranch_scc1 join", "s_set_vgpr_msb 0x40", "join: v_mov_b32 v1, 0", "s_set_vgpr_msb 0"]
-    (site,) = refusals(kernel(".function f global", doubt, NEEDS_A_VGPR, RETURN))
-    assert "at most 2:" in site.reason
+    (site,) = refusals(kernel(".function f global", doubt, NEEDS_A_VGPR, reads(32), RETURN))
+    assert "at most 32:" in site.reason
 
 
 @pytest.mark.parametrize("before", ["", EXPERT, "s_set_vgpr_msb 0x55"], ids=["plain", "expert", "banks"])

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from hotswap.isa import Code, opcode_mask
-from hotswap.isa.hardware import HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, VGPR_BANK, VGPR_COUNT
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, VGPR_BANK
 from hotswap.rewriter.analysis.control.flow import Flow
 from hotswap.rewriter.analysis.dataflow import solve
 from hotswap.rewriter.analysis.graph import Graph
@@ -35,14 +35,17 @@ def candidates(possibilities: int) -> list[int]:
     return [mode for mode in range(256) if not mode & ~ones and not ~mode & 0xFF & ~zeros]
 
 
-def bank_writes(code: Code, suspects: Indices, most_vgprs: int) -> tuple[Indices, Indices]:
+def bank_writes(
+    code: Code, suspects: Indices, has_one_bank: Callable[[Indices], Flags]
+) -> tuple[Indices, Indices]:
     """Those of the suspects that set the bank mode, and the possibilities that each leaves."""
     opcodes, (register, offset, size) = code.opcodes[suspects], code.hwreg(suspects)
     sets_mode = SETS_REGISTER[opcodes] & (register == HW_REG_WAVE_MODE)
     # A register written to another field of MODE may upset the banks too, but not in code that uses only one.
-    if most_vgprs <= VGPR_BANK:
-        names_banks = (offset < BANK_BITS.stop) & (offset + size > BANK_BITS.start)
-        sets_mode &= SETS_FROM_LITERAL[opcodes] | names_banks
+    names_banks = (offset < BANK_BITS.stop) & (offset + size > BANK_BITS.start)
+    doubtful = np.flatnonzero(sets_mode & ~SETS_FROM_LITERAL[opcodes] & ~names_banks)
+    if len(doubtful):
+        sets_mode[doubtful] = ~has_one_bank(suspects[doubtful])
     # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
     field = code.word(suspects, 1) >> BANK_BITS.start & 0xFF
     modes = np.where(SETS_BANKS[opcodes], code.simm16(suspects), field >> 2 | field << 6) & 0xFF
@@ -68,11 +71,22 @@ class Modes:
     def __init__(self, flow: Flow, graph: Callable[[], Graph]) -> None:
         """Most objects never leave mode 0, so the graph is built only on demand."""
         self._flow, self._graph = flow, graph
-        allocations = flow.object.kernels.allocated_vgprs
-        is_closed = len(allocations) and not flow.functions.is_exported.any()
-        self.most_vgprs = int(allocations.max()) if is_closed else VGPR_COUNT
         self._suspects = flow.select(MAY_SET_STATE)
-        self._writes = bank_writes(flow.code, self._suspects, self.most_vgprs)
+        self._writes = bank_writes(flow.code, self._suspects, self.has_one_bank)
+
+    def has_one_bank(self, instructions: Indices) -> Flags:
+        """Whether each is in a family whose kernels have no other bank, and whose exports select none."""
+        graph, functions, code = self._graph(), self._flow.functions, self._flow.code
+
+        def any_of(families: Indices) -> Flags:
+            return flagged(families, len(functions))[graph.family_of(instructions)]
+
+        of_kernels = graph.family_of_function[functions.of_kernels]
+        is_open = any_of(graph.family_of_function[functions.is_exported]) | ~any_of(of_kernels)
+        switches = self._suspects[SETS_BANKS[code.opcodes[self._suspects]]]
+        selects_banks = any_of(graph.family_of(switches[code.simm16(switches) & 0xFF != 0]))
+        is_large = any_of(of_kernels[self._flow.object.kernels.allocated_vgprs > VGPR_BANK])
+        return ~is_large & ~(is_open & selects_banks)
 
     def before(self, instructions: Indices) -> Indices:
         """The possibilities for the bank mode under which each instruction runs."""

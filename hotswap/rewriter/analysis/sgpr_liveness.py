@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from hotswap.isa import SCC_BIT, UNITS, Unit, opcode_mask, scalar_effects
 from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, FLAT_SCRATCH_SGPRS, VCC
+from hotswap.rewriter.analysis.callers import is_tail_call
 from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.arrays import Indices, distinct, find, indices
@@ -180,7 +181,7 @@ class Scalars:
         relative = np.flatnonzero(IS_RELATIVE.take(code.opcodes.take(instructions)))
         reads[relative], writes[relative] = _halves(EVERY_SGPR), 0
         conventions = [(graph.indirect_calls, ARGUMENT_SGPRS), (graph.public_returns, CALLEE_SAVED_SGPRS)]
-        for transfers, registers in [*conventions, (self._leaving, TRACKED)]:
+        for transfers, registers in [*conventions, *self._leaving]:
             rows = find(instructions, transfers)
             reads[rows[rows >= 0]] |= _halves(registers)
         for sets in (reads, writes):
@@ -188,10 +189,12 @@ class Scalars:
         return reads, writes
 
     @cached_property
-    def _leaving(self) -> Indices:
-        """Jumps that may go anywhere, even out of the object."""
+    def _leaving(self) -> list[tuple[Indices, int]]:
+        """Jumps that may go anywhere, even out of the object, and what may be read there."""
         returns = self._graph.returns
-        return indices(returns[~self._flow.is_return(returns)])
+        jumps = indices(returns[~self._flow.is_return(returns)])
+        is_call = is_tail_call(self._graph, jumps)
+        return [(jumps[is_call], ARGUMENT_SGPRS | CALLEE_SAVED_SGPRS), (jumps[~is_call], TRACKED)]
 
     def _busy(self, family: int) -> Dataflow:
         if family not in self._business:

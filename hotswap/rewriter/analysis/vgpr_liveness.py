@@ -1,7 +1,8 @@
 """Which physical VGPRs hold a value, and how many the kernels that run some code can have.
 
-A write ends a value only in the active lanes. So going backwards past a write of EXEC, every register that is
-ever read again becomes live: its other lanes may be the ones that count.
+A write ends a value only in the active lanes. A lane that EXEC leaves out keeps its values until a later
+write of EXEC brings it back. So what is live after any such write is live wherever a lane may be switched
+off on the way there.
 """
 
 from collections import defaultdict
@@ -21,6 +22,8 @@ from hotswap.isa.hardware import (
     VGPR_BLOCK,
     VGPR_COUNT,
 )
+from hotswap.isa.lanes import CROSSES_LANES, only_enables_lanes
+from hotswap.rewriter.analysis.callers import Callers, below, is_tail_call
 from hotswap.rewriter.analysis.dataflow import Dataflow
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.analysis.modes import Modes, candidates
@@ -46,6 +49,8 @@ class _Use(NamedTuple):
     kills: int
     writes_exec: bool
     least_allocation: int = 0  # with which it can run, in whichever mode needs fewest
+    disables_lanes: bool = True  # if it writes EXEC
+    crosses_lanes: bool = True
 
 
 @lru_cache(maxsize=1 << 16)
@@ -63,7 +68,9 @@ def _use(words: tuple[int, ...], possibilities: int) -> _Use:
             writes | effect.vector_writes,
             kills & effect.vector_kills,
         )
-    return _Use(reads, writes, kills, bool(effect.scalar_writes & EXEC_LO.mask), least)
+    writes_exec, crosses_lanes = effect.scalar_writes & EXEC_LO.mask, CROSSES_LANES[instruction.opcode.id]
+    disables_lanes = not only_enables_lanes(instruction)
+    return _Use(reads, writes, kills, bool(writes_exec), least, disables_lanes, bool(crosses_lanes))
 
 
 class Vectors:
@@ -79,9 +86,15 @@ class Vectors:
         pairs = zip(instructions.tolist(), modes.before(instructions).tolist(), strict=True)
         uses = {index: _use(flow.code.words_of(index), possibilities) for index, possibilities in pairs}
         owners = flow.functions.of(instructions)
-        self._least_allocations: dict[int, int] = defaultdict(int)
+        needed, written = defaultdict[int, int](int), defaultdict[int, int](int)
         for function, use in zip(owners.tolist(), uses.values(), strict=True):
-            self._least_allocations[function] = max(self._least_allocations[function], use.least_allocation)
+            needed[function] |= below(use.least_allocation)
+            written[function] |= use.writes
+        public_returns = uses.keys() & graph.public_returns.tolist()
+        has_callees = public_returns or not flow.functions.is_kernel[owners].all()
+        callers = Callers(graph, instructions, needed, written) if has_callees else None
+        self._results = callers.results if callers else {}
+        self._open = callers.allocations if callers else {}
 
         allocations = flow.object.kernels.allocated_vgprs[self._rows]
         reachable_by_index = (1 << int(allocations.max())) - 1 if len(allocations) else EVERY_VGPR
@@ -89,23 +102,26 @@ class Vectors:
             uses[index] = _Use(reachable_by_index, 0, 0, writes_exec=not flow.code.opcodes[index])
         computed = graph.returns[~flow.is_return(graph.returns)]
         in_kernel = flow.functions.is_kernel[flow.functions.of(computed)]
+        is_call = is_tail_call(graph, computed)
+        self._jumping = graph.family_of(computed)
         unseen = [
             (graph.indirect_calls, ARGUMENT_VGPRS),
-            (graph.public_returns, ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
+            (graph.public_returns, CALLEE_SAVED_VGPRS),
+            (computed[is_call], ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
             (computed[in_kernel], reachable_by_index),
-            (computed[~in_kernel], EVERY_VGPR),
+            (computed[~in_kernel & ~is_call], EVERY_VGPR),
         ]
         for transfers, registers in unseen:
             for index in uses.keys() & transfers.tolist():
                 uses[index] = _Use(uses[index].reads | registers, 0, 0, writes_exec=False)
+        for index in public_returns:
+            uses[index] = uses[index]._replace(reads=uses[index].reads | self._results[self._function(index)])
         self._uses = uses
-        self._has_unseen_callers = bool(uses.keys() & graph.public_returns.tolist())
 
         self.named = 0
         for use in uses.values():
             self.named |= use.reads | use.writes
-        self._is_exported = bool(flow.functions.is_exported[owners].any())
-        if self._is_exported:
+        if flow.functions.is_exported[owners].any() or (self._open and public_returns):
             self.named = EVERY_VGPR  # a caller in another object may have left any load in flight
         self._has_fixed_lanes = flow.functions.is_kernel[owners].all() and not any(
             u.writes_exec for u in uses.values()
@@ -113,24 +129,40 @@ class Vectors:
 
     def dead_before(self, index: int, *, in_every_lane: bool) -> int:
         """In the active lanes, or in all that may ever be active."""
-        if in_every_lane and self._has_unseen_callers and self._callee(index) is not None:
+        if in_every_lane and self._function(index) in self._open:
             return 0  # by the calling convention, a callee keeps the inactive lanes of every VGPR
-        live = self._ever_read if in_every_lane and not self._has_fixed_lanes else self._live
-        return EVERY_VGPR & ~live.before(index)
+        live = self._live.before(index)
+        if in_every_lane and not self._has_fixed_lanes:
+            live |= self._live_if_inactive.before(index)
+        return EVERY_VGPR & ~live
 
     def budget(self, index: int) -> Budget:
         if self._is_dynamic:
             return Budget(0, 0, "the kernel sizes its own allocation with s_alloc_vgpr")
-        if (callee := self._callee(index)) is not None and (self._is_exported or not len(self._rows)):
-            named = self._least_allocations[callee]
-            return Budget(named, named, "the function's callers, and so their allocations, are not all known")
-        return self._budget_of_kernels
+        if (sure := self._open.get(self._function(index))) is None:
+            return self._budget_of_kernels
+        sure = min(sure, self._least_of_jumpers)
+        unseen = Budget(sure, sure, "the function's callers, and so their allocations, are not all known")
+        if not len(self._rows):
+            return unseen
+        known = self._budget_of_kernels
+        return (known if known.most < sure else unseen)._replace(allocated=min(known.allocated, sure))
 
-    def _callee(self, index: int) -> int | None:
-        """The function that holds the instruction, unless that is a kernel."""
-        functions = self._graph.flow.functions
-        function = int(functions.of(indices([index]))[0])
-        return None if functions.is_kernel[function] else function
+    def last_resort(self, index: int) -> int:
+        """VGPRs that are dead only because an unseen caller takes no long result that is left unwritten."""
+        function = self._function(index)
+        return ARGUMENT_VGPRS & ~self._results[function] if function in self._open else 0
+
+    @cached_property
+    def _least_of_jumpers(self) -> int:
+        """A kernel of another family may come here by a computed jump, and will not be enlarged."""
+        flow, families = self._graph.flow, self._graph.family_of_function
+        may_jump = np.isin(families[flow.functions.of_kernels], self._jumping)
+        may_jump[self._rows] = False
+        return int(flow.object.kernels.allocated_vgprs[may_jump].min(initial=VGPR_COUNT))
+
+    def _function(self, index: int) -> int:
+        return int(self._graph.flow.functions.of(indices([index]))[0])
 
     @cached_property
     def _budget_of_kernels(self) -> Budget:
@@ -145,14 +177,27 @@ class Vectors:
         return Budget(int(allocated.min()), int(limits[tightest]), reason)
 
     @cached_property
-    def _ever_read(self) -> Dataflow:
-        return self._solve([use.reads for use in self._uses.values()], [0] * len(self._uses))
+    def _live_if_active(self) -> Dataflow:
+        """In a lane that is never switched off."""
+        uses = self._uses.values()
+        return self._solve([use.reads for use in uses], [use.kills for use in uses])
+
+    @cached_property
+    def _live_if_inactive(self) -> Dataflow:
+        gains = [
+            (use.reads if use.crosses_lanes else 0)
+            | (self._live_if_active.after(index) if use.writes_exec else 0)
+            for index, use in self._uses.items()
+        ]
+        return self._solve(gains, [0] * len(gains))
 
     @cached_property
     def _live(self) -> Dataflow:
         uses = self._uses
+        if not any(use.writes_exec for use in uses.values()):
+            return self._live_if_active
         gains = [
-            use.reads | (self._ever_read.after(index) if use.writes_exec else 0)
+            use.reads | (self._live_if_inactive.after(index) if use.writes_exec and use.disables_lanes else 0)
             for index, use in uses.items()
         ]
         return self._solve(gains, [use.kills for use in uses.values()])

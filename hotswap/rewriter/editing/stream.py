@@ -42,7 +42,11 @@ class Stream:
         self.leaves = flagged(
             last_of(np.concatenate([calls[flow.falls[calls]], flow.unknown_transfers])), size
         )
-        self._writes = bank_writes(self.code, self.select(MAY_SET_STATE), program.modes.most_vgprs)
+        self._writes = bank_writes(
+            self.code,
+            self.select(MAY_SET_STATE),
+            lambda found: program.modes.has_one_bank(self.origin(Drafted(found))),
+        )
 
     def select(self, opcodes: Flags) -> Drafted:
         return Drafted(np.flatnonzero(looked_up(opcodes, self.code.opcodes) & self.reachable))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hotswap.isa import Instruction, Sgpr, Vgpr, op
 from hotswap.isa.hardware import EVERY_SGPR, VGPR_BANK, VGPR_COUNT
+from hotswap.rewriter.analysis.callers import below
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs, lowest
 
@@ -51,7 +52,7 @@ def vgprs(
         return min(limit, VGPR_BANK) if low_bank else limit
 
     def first_run(registers: int, limit: int) -> Vgpr | None:
-        registers &= ~taken & _below(within(limit))
+        registers &= ~taken & below(within(limit))
         starts = registers if count == 1 else registers & EVEN
         for offset in range(1, count):
             starts &= registers >> offset
@@ -61,21 +62,17 @@ def vgprs(
         return Grant(unnamed, False)
     # The lowest run lies within the allocation if any does, and otherwise enlarges it least.
     dead = vectors.dead_before(index, in_every_lane=in_every_lane)
-    if found := first_run(dead, budget.most):
+    if found := first_run(dead & ~vectors.last_resort(index), budget.most) or first_run(dead, budget.most):
         return Grant(found, bool(found.mask & vectors.named))
     if not budget.most:
         return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
     usable = within(budget.allocated)
-    spare = (dead & ~taken & _below(usable)).bit_count()
+    spare = (dead & ~taken & below(usable)).bit_count()
     where = " below v256" if low_bank else ""
     return (
         f"it needs {count} scratch VGPR(s) in a row{where}; {spare} of the "
         f"{usable} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
     )
-
-
-def _below(limit: int) -> int:
-    return (1 << limit) - 1
 
 
 def guarded(

@@ -1,6 +1,7 @@
 """The VGPR bank modes, and the scheduling modes, under which each instruction can run."""
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -55,8 +56,7 @@ class Setting:
 class Settings:
     def __init__(self, control: Control) -> None:
         self._image = control.image
-        allocations = self._image.object.kernels.allocated_vgprs
-        self._has_one_bank = bool(len(allocations)) and allocations.max() <= VGPR_BANK
+        self._has_one_bank = cache(self._uses_one_bank)
         self.banks = Setting(control, "s_set_vgpr_msb|s_setreg.*|UNKNOWN", self._banks_written)
         self.expert = Setting(control, "s_setreg.*", self._expert_written)
         self._effects: dict[int, Effects] = {}
@@ -84,7 +84,16 @@ class Settings:
         if name == "s_setreg_imm32_b32":
             dst, sources = words[1] >> 12 & 3, words[1] >> 14 & 0x3F
             return frozenset({dst << 6 | sources})
-        return None if self._has_one_bank and not field & 0xFF000 else ANY_BANKS
+        is_harmless = not field & 0xFF000 and self._has_one_bank(self._image.function_span(index))
+        return None if is_harmless else ANY_BANKS
+
+    def _uses_one_bank(self, function: range) -> bool:
+        """A kernel's allocation shows it. Any other function shows it by selecting no bank."""
+        image, kernels = self._image, self._image.object.kernels
+        own = kernels.allocated_vgprs[kernels.entries == image.addresses[function.start]]
+        if len(own):
+            return bool(own.max() <= VGPR_BANK)
+        return not any(image.name(i) == "s_set_vgpr_msb" and image.words(i)[0] & 0xFF for i in function)
 
     def _expert_written(self, index: int) -> Values | None:
         words = self._image.words(index)

@@ -19,10 +19,13 @@ from hotswap.isa.hardware import (
     CALLEE_SAVED_VGPRS,
     EVERY_SGPR,
     EVERY_VGPR,
+    RETURN_ADDRESS,
     VCC,
     VGPR_COUNT,
 )
+from hotswap.verifier.reading.calls import Calls
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.lanes import Lanes, Live
 from hotswap.verifier.reading.modes import Settings
 
 VECTORS = 128
@@ -31,7 +34,7 @@ ALL_VECTORS = EVERY_VGPR << VECTORS
 ORDINARY = EVERY_SGPR | VCC.mask | 1 << SCC_BIT | ALL_VECTORS  # the others steer the wave without being named
 # By the calling convention: what a callee may read, and what a caller may read afterwards.
 ARGUMENTS = ARGUMENT_SGPRS | ARGUMENT_VGPRS << VECTORS
-PRESERVED = CALLEE_SAVED_SGPRS | (ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS) << VECTORS
+PRESERVED = CALLEE_SAVED_SGPRS | CALLEE_SAVED_VGPRS << VECTORS
 
 
 def reads_of(effects: Effects) -> int:
@@ -102,44 +105,78 @@ class Registers:
         self._quiet: list[dict[int, int]] = [{} for _ in ACTIVITIES]
         # What code that cannot be seen may read.
         self._unseen = {call: ARGUMENTS for call, callee in control.callees.items() if callee is None}
+        self._public_returns = set(control.public_returns)
+        self._links = {
+            RETURN_ADDRESS,
+            *(self._image.instruction(call).operands[0] for call in control.callees),
+        }
+        self._has_inactive_lanes: dict[range, bool] = {}
         self._unseen |= dict.fromkeys(control.public_returns, PRESERVED)
         self._unseen |= {jump: self._reachable_by_jump(jump) for jump in control.computed_jumps}
         relative = np.flatnonzero(opcode_mask("[sv]_(mov|swap)rel.*")[self._image.code.opcodes]).tolist()
         self._unseen |= {index: self._reachable_by_index(index) for index in relative}
 
+    @cached_property
+    def calls(self) -> Calls:
+        return Calls(self._control, self._settings)
+
     def reader(self, start: int, registers: int, *, in_every_lane: bool = False) -> int | None:
         """An instruction that may read the value that one of the registers has just before `start`."""
-        # A write of a VGPR ends a value only in the active lanes, so only for as long as EXEC stays the same.
-        stack = [(start, registers, in_every_lane and self._may_have_inactive_lanes(start))]
-        seen: dict[tuple[int, bool], int] = {}
-        # A callee must keep the inactive lanes of every VGPR.
-        is_callee = in_every_lane and self._image.function_span(start).start not in self._control.kernels
-        returns = set(self._control.public_returns) if is_callee else set()
+        found = self._scalar_reader(start, registers & SCALARS)
+        if found is not None or not (vectors := registers >> VECTORS):
+            return found
+        inactive = vectors if in_every_lane and self._may_have_inactive_lanes(start) else 0
+        if inactive and self._public_returns and self.calls.is_open(self.calls.row(start)):
+            # A callee must keep the inactive lanes of every VGPR.
+            span = self._image.function_span(start)
+            return min(self._public_returns, key=lambda index: (index not in span, index))
+        live = self._lanes.before(start)
+        if live.active & vectors or live.inactive & inactive:
+            return self._vector_reader(start, live.active & vectors | live.inactive & inactive)
+        return None
+
+    def _scalar_reader(self, start: int, registers: int) -> int | None:
+        """What a search finds dead is remembered, so no block is searched in vain twice for one register."""
+        stack, seen = [(start, registers)], defaultdict[int, int](int)
         while stack:
-            node, wanted, lanes_differ = stack.pop()
-            wanted &= ~seen.get((node, lanes_differ), 0) & ~self._dead.get(node, 0)
+            node, wanted = stack.pop()
+            wanted &= ~seen[node] & ~self._dead.get(node, 0)
             if not wanted:
                 continue
-            seen[node, lanes_differ] = seen.get((node, lanes_differ), 0) | wanted
+            seen[node] |= wanted
             end = self._control.block_end(node) if node < len(self._image) else node
             for index, effects in self._touching(node, end, wanted):
-                read = reads_of(effects) | self._unseen.get(index, 0)
-                if index in returns:
-                    read |= ALL_VECTORS
-                if read & wanted:
+                if (effects.scalar_reads | self._unseen.get(index, 0)) & wanted:
                     return index
                 if index not in self._unseen or self._image.is_special[index]:
-                    wanted &= ~(
-                        effects.scalar_writes | (0 if lanes_differ else effects.vector_kills << VECTORS)
-                    )
-                lanes_differ |= bool(wanted & ALL_VECTORS and effects.scalar_writes & EXEC_LO.mask)
+                    wanted &= ~effects.scalar_writes
                 if not wanted:
                     break
             else:
-                stack += [(successor, wanted, lanes_differ) for successor in self._control.successors(node)]
-        for (node, _), wanted in seen.items():
-            self._dead[node] = self._dead.get(node, 0) | wanted & SCALARS
+                stack += [(successor, wanted) for successor in self._control.successors(node)]
+        for node, wanted in seen.items():
+            self._dead[node] = self._dead.get(node, 0) | wanted
         return None
+
+    def _vector_reader(self, start: int, vectors: int) -> int:
+        """For a message: the nearest instruction that reads any of some VGPRs that are known to be live."""
+        control, nodes, seen = self._control, [start], {start}
+        for node in nodes:
+            for index in range(node, control.block_end(node) if node < len(self._image) else node):
+                if self._lanes.step(index, Live()).active & vectors:
+                    return index
+            fresh = [successor for successor in control.successors(node) if successor not in seen]
+            seen.update(fresh)
+            nodes += fresh
+        return start
+
+    @cached_property
+    def _lanes(self) -> Lanes:
+        return Lanes(self._control, self._settings, self._unseen_vectors)
+
+    def _unseen_vectors(self, index: int) -> int:
+        results = self.calls.results(self.calls.row(index)) if index in self._public_returns else 0
+        return self._unseen.get(index, 0) >> VECTORS | results
 
     def user(self, lasts: list[int], registers: int, kind: int) -> int | None:
         """An instruction that may, just after one of `lasts`, still be using a register for an activity."""
@@ -189,7 +226,9 @@ class Registers:
 
     def _reachable_by_jump(self, index: int) -> int:
         """Wherever a kernel jumps, it has only the VGPRs that it was allocated."""
-        own = self._allocations(index)
+        own, jump = self._allocations(index), self._image.instruction(index)
+        if not len(own) and jump.name == "s_set_pc_i64" and jump.operands[0] not in self._links:
+            return ARGUMENTS | PRESERVED  # if it leaves its function, it is a tail call
         return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else VGPR_COUNT)) - 1
 
     def _allocations(self, index: int) -> NDArray[np.int64]:
@@ -201,8 +240,11 @@ class Registers:
 
     def _may_have_inactive_lanes(self, index: int) -> bool:
         span = self._image.function_span(index)
-        writes = scalar_effects(self._image.code, np.arange(span.start, span.stop))[1]
-        return span.start not in self._control.kernels or bool((writes[:, 1] >> EXEC_LO.index - 64 & 1).any())
+        if span not in self._has_inactive_lanes:
+            writes = scalar_effects(self._image.code, np.arange(span.start, span.stop))[1]
+            writes_exec = bool((writes[:, 1] >> EXEC_LO.index - 64 & 1).any())
+            self._has_inactive_lanes[span] = writes_exec or span.start not in self._control.kernels
+        return self._has_inactive_lanes[span]
 
     @cached_property
     def _named(self) -> NDArray[np.uint64]:

@@ -40,7 +40,7 @@ class Lookahead(NamedTuple):
 class Sites:
     def __init__(self, control: Control) -> None:
         self._image, self.settings = control.image, Settings(control)
-        self._registers = Registers(control, self.settings)
+        self.registers = Registers(control, self.settings)
         self.scratch: dict[int, int] = defaultdict(int)  # by site
 
     def replacement_length(self, index: int, previous: Sequence[int], lookahead: Lookahead) -> int:
@@ -95,7 +95,7 @@ class Sites:
     def _objection(
         self, index: int, previous: Sequence[int], proof: Proof, live_at: int | None = None
     ) -> str:
-        image, registers = self._image, self._registers
+        image, registers = self._image, self.registers
         if proof.clobbered & ~ORDINARY:
             return f"the new code overwrites {register_name(proof.clobbered & ~ORDINARY)}"
         if proof.scratch & FLAT_SCRATCH_SGPRS.mask:

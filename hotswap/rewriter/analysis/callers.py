@@ -1,0 +1,95 @@
+"""What the calling convention says of the callers that cannot be seen, for the functions of one family.
+
+A function is *open* if code outside the object may lead to it: from an export, or from a function that none
+of the object's kernels runs. Sets of VGPRs are passed along the calls, once in each direction.
+"""
+
+import numpy as np
+
+from hotswap.isa.hardware import (
+    ARGUMENT_VGPRS,
+    KERNEL_TWIN_PREFIX,
+    RETURN_ADDRESS,
+    SHORT_RESULT_VGPRS,
+    VGPR_BLOCK,
+)
+from hotswap.rewriter.analysis.control.transfers import Transfer
+from hotswap.rewriter.analysis.dataflow import solve
+from hotswap.rewriter.analysis.graph import Graph
+from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices
+
+
+def below(count: int) -> int:
+    return (1 << count) - 1
+
+
+def is_tail_call(graph: Graph, jumps: Indices) -> Flags:
+    """Of computed jumps: whether each, if it leaves its function, goes to the start of another."""
+    flow = graph.flow
+    links = distinct(
+        flow.code.sdst(flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)).astype(np.int64),
+        indices([RETURN_ADDRESS.index]),
+    )
+    in_kernel = flow.functions.is_kernel[flow.functions.of(jumps)]
+    found: Flags = (flow.kinds[jumps] == Transfer.SET_PC) & ~in_kernel
+    return found & ~np.isin(flow.code.ssrc0(jumps), links)
+
+
+def _spread(edges: list[list[int]], seeds: list[int]) -> list[int]:
+    return solve(edges, [0] * len(edges), [-1] * len(edges), seeds)
+
+
+class Callers:
+    def __init__(
+        self, graph: Graph, instructions: Indices, needed: dict[int, int], written: dict[int, int]
+    ) -> None:
+        """For each function, `needed` are the VGPRs that it must have, and `written` those that it writes."""
+        flow, functions = graph.flow, graph.flow.functions
+        members = distinct(functions.of(instructions))
+        names: list[int] = members.tolist()
+
+        def rows(found: Indices) -> list[int]:
+            own = found[find(instructions, found) >= 0]
+            numbers: list[int] = find(members, functions.of(own)).tolist()
+            return numbers
+
+        is_own = (flow.sources >= instructions[0]) & (flow.sources <= instructions[-1])
+        lasts = functions.ends[members] - 1
+        lasts = lasts[flow.falls[lasts]]
+        sources, targets = np.append(flow.sources[is_own], lasts), np.append(flow.targets[is_own], lasts + 1)
+        inside = (find(instructions, sources) >= 0) & (find(instructions, targets) >= 0)
+        callees: list[list[int]] = [[] for _ in names]
+        callers: list[list[int]] = [[] for _ in names]
+        for caller, callee in set(zip(rows(sources[inside]), rows(targets[inside]), strict=True)):
+            callees[caller].append(callee)
+            callers[callee].append(caller)
+
+        # One more node stands for every pointer.
+        public, by_pointer = rows(graph.public), set(rows(graph.indirect_calls))
+        reaches = [each + [len(names)] * (row in by_pointer) for row, each in enumerate(callees)] + [public]
+        is_run = _spread(reaches, [*functions.is_kernel[members].tolist(), 0])
+
+        needs = _spread(callers, [needed[name] | ARGUMENT_VGPRS for name in names])
+        blocks = [below(-(-need.bit_length() // VGPR_BLOCK) * VGPR_BLOCK) for need in needs]
+        lacking = [0] * len(reaches)
+        for row, name in enumerate(names):
+            if functions.is_exported[name] or (not is_run[row] and not callers[row]):
+                lacking[row] = ~blocks[row]
+        for row in public:
+            if not is_run[row]:
+                lacking[row] = ~blocks[row]
+        lacking = _spread(reaches, lacking)
+        # Of each open function, how many VGPRs its unseen callers are sure to have.
+        self.allocations = {
+            name: (blocks[row] | (~lacking[row] if lacking[row] else 0)).bit_length()
+            for row, name in enumerate(names)
+            if lacking[row] or not is_run[row]
+        }
+
+        writes = [written[name] | ARGUMENT_VGPRS * (row in by_pointer) for row, name in enumerate(names)]
+        self.results = {
+            name: 0
+            if functions.name(name).startswith(KERNEL_TWIN_PREFIX)
+            else SHORT_RESULT_VGPRS | below((registers & ARGUMENT_VGPRS).bit_length())
+            for name, registers in zip(names, _spread(callers, writes), strict=True)
+        }

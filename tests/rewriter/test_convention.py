@@ -1,0 +1,102 @@
+"""What a callee may borrow by the calling convention, and what the verifier makes of it."""
+
+import subprocess
+
+import numpy as np
+import pytest
+from rewriter.helpers import refusals, verified, walk
+from rewriter.test_scratch import CALL, NEEDS_A_VGPR, RETURN, allocated, kernel, reads, scratch
+from verifier.cases import reasons, replaced
+
+import hotswap
+from hotswap.emulator import launch
+from hotswap.isa import decode
+from support import words
+
+EXPORT = ".function f global"
+CONVERT = "__builtin_amdgcn_cvt_f32_fp8_e5m3"
+LANE = "__builtin_amdgcn_workitem_id_x()"
+PROGRAMS = {
+    "twin.cl": f"kernel void k(global float *o) {{ o[{LANE}] = {CONVERT}({LANE} * 8, 0); }}",
+    "export.c": f"""
+        __attribute__((visibility("default"), noinline)) float f(int x) {{ return {CONVERT}(x, 0); }}
+        __attribute__((amdgpu_kernel, visibility("protected")))
+        void k(__attribute__((address_space(1))) float *o) {{
+            __builtin_amdgcn_s_setreg(1 | 3 << 11, __builtin_amdgcn_readfirstlane(o[0]));
+            o[{LANE}] = {LANE} & 1 ? f({LANE} * 8) : {CONVERT}({LANE} * 8, 0);
+        }}""",
+}
+
+
+def borrowed(data, name="f"):
+    executed = walk(verified(data).data, name).executed
+    store = executed.index(words("ds_store_b32 v0, v0")[0])
+    return decode(tuple(executed[store : store + 2])).operands[0].index
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_compiled_export_is_rewritten(tmp_path, name, level):
+    (tmp_path / name).write_text(PROGRAMS[name])
+    target = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1250", "-nostdlib", "-nogpulib"]
+    subprocess.run(["clang-22", *target, level, name, "-o", "k.co"], cwd=tmp_path, check=True)
+    data, output = (tmp_path / "k.co").read_bytes(), np.zeros(32, np.float32)
+    rewritten = hotswap.rewrite(data).data
+    assert reasons(data, rewritten) == ""
+    launch(rewritten, "k", block=32, args=[output], stepping="a0")
+    assert output.tolist() == [0, *(2.0 ** (exponent - 15) for exponent in range(1, 32))]
+
+
+@pytest.mark.parametrize(("written", "expected"), [(1, 16), (20, 21), (32, 32)])
+def test_export_keeps_whatever_may_be_a_result(written, expected):
+    assert borrowed(kernel(EXPORT, f"v_mov_b32 v{written}, 0", NEEDS_A_VGPR, RETURN)) == expected
+
+
+def test_result_that_a_callee_writes_is_kept():
+    callee = [".function g", "v_mov_b32 v20, 0", "s_set_pc_i64 s[34:35]"]
+    data = kernel(EXPORT, "s_call_i64 s[34:35], g", "s_branch site", "site:", NEEDS_A_VGPR, RETURN, callee)
+    assert words("ds_store_b32 v21, v0")[1] in np.frombuffer(verified(data).data, np.uint32)
+
+
+def test_export_has_a_whole_block_but_not_its_saved_registers():
+    assert borrowed(kernel(EXPORT, NEEDS_A_VGPR, reads(49), RETURN)) == 49
+    (site,) = refusals(kernel(EXPORT, NEEDS_A_VGPR, reads(40), RETURN))
+    assert "at most 48" in site.reason
+
+
+def test_export_keeps_what_a_known_caller_leaves_in_place_and_enlarges_it():
+    data = kernel(CALL, reads(18), "s_endpgm", EXPORT, NEEDS_A_VGPR, RETURN, vgprs=32)
+    assert scratch(data) == 18
+    small = kernel(CALL, "s_endpgm", EXPORT, NEEDS_A_VGPR, RETURN)
+    assert allocated(verified(small).data) == 32
+
+
+def test_export_beside_a_local_function_does_not_limit_it():
+    local = [".function f", "s_call_i64 s[34:35], g", NEEDS_A_VGPR, reads(64), RETURN]
+    data = kernel(CALL, "s_endpgm", local, ".function g global", "s_set_pc_i64 s[34:35]", vgprs=64)
+    assert scratch(data) == 64
+
+
+def test_tail_call_through_a_pointer_reads_only_arguments_and_saved_registers():
+    data = kernel(EXPORT, "v_mov_b32 v32, 0", NEEDS_A_VGPR, "s_set_pc_i64 s[0:1]")
+    assert words("ds_store_b32 v32, v0")[1] in np.frombuffer(verified(data).data, np.uint32)
+
+
+def test_temporary_under_another_exec_is_dead():
+    narrowed = ["s_and_saveexec_b32 s5, s4", "v_mov_b32 v9, 0", reads(16), "s_or_b32 exec_lo, exec_lo, s5"]
+    assert scratch(kernel(NEEDS_A_VGPR, narrowed, reads(16, 9))) == 9
+
+
+@pytest.mark.parametrize("reader", ["v_readlane_b32 s0, v9, 3", "v_mov_b32 v1, v9 row_shr:1 fi:1"])
+def test_lane_that_is_switched_off_may_be_read_by_another(reader):
+    after = ["s_and_saveexec_b32 s5, s4", "v_mov_b32 v9, 0", reader, reads(16, 9)]
+    data = kernel(NEEDS_A_VGPR, reads(16, 9), after)
+    assert scratch(data) == 16
+    roomy = replaced(data, reader, "v_mov_b32 v1, 0x12345")
+    assert "overwrites v9" in reasons(data, replaced(verified(roomy).data, "v_mov_b32 v1, 0x12345", reader))
+
+
+def test_verifier_rejects_scratch_in_a_result():
+    short, long = (kernel(EXPORT, f"v_mov_b32 v{last}, 0", NEEDS_A_VGPR, RETURN) for last in (1, 16))
+    output = replaced(verified(short).data, "v_mov_b32 v1, 0", "v_mov_b32 v16, 0")
+    assert "overwrites v16, which s_set_pc_i64" in reasons(long, output)
