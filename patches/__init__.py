@@ -1,6 +1,14 @@
 """The built-in rules. An instruction goes to the first that matches, and its replacement to the others."""
 
-from hotswap.rewriter.editing import add_pc, entry_prologue, fences, wmma_hazard, wmma_wait
+from hotswap.rewriter.editing import (
+    add_pc,
+    entry_prologue,
+    fences,
+    perm_hazard,
+    valu_hazard,
+    wmma_hazard,
+    wmma_wait,
+)
 
 from . import (
     barrier_isfirst,
@@ -32,6 +40,8 @@ RULES = (
     wmma_wrap.wrap,
     wmma_hazard.pad,
     wmma_wait.wait,
+    valu_hazard.pad,
+    perm_hazard.pad,
     clause.remove,
     ds_2addr.split,
     tensor_mask.clear,

@@ -12,6 +12,7 @@ from hotswap.plugin import M0, Instruction, Site, op, rule
 )
 def make_global(site: Site) -> list[Instruction] | None:
     clearings = op.s_mov_b32(M0, 0), op.s_pack_hh_b32_b16(M0, 0, M0)
-    if any(earlier in clearings for earlier in site.preceding(1)):
+    # A load that is replayed reads M0 again.
+    if any(earlier in clearings for earlier in site.preceding(1)) and not site.mask_may_change():
         return None
     return [site.instruction.replace(site.instruction.name.replace("cluster_", "global_"))]

@@ -1,20 +1,26 @@
-"""How far a dependent instruction must stay behind a matrix instruction on stepping A0.
+"""The hazard table: how far apart instructions must stay. The rules page lists those that no edit can create.
 
 A matrix instruction keeps running while later vector instructions issue, and the hardware does not
 interlock them. Distances are slots: VALU instructions in between. A dependent matrix instruction
-needs one slot more than a dependent VALU instruction. The figures are those that LLVM 22 pads to.
+needs one slot more than a dependent VALU instruction. The figures are those that LLVM 22 pads to on A0.
+The other hazards are the same on both steppings.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .dataflow import Effects
 from .formats import Format, Unit
 from .instruction import Instruction
-from .opcodes import FORMATS, OPCODE_NAMES, UNITS
+from .opcodes import FORMATS, OPCODE_NAMES, UNITS, opcode_mask
+from .operands import EXEC_LO, SGPR_SELECTORS
 from .scanner import Code, Indices
 
 _FP6 = 2  # the matrix formats below this one, FP8 and BF8, have 8 bits
 _SLOTS_WITH_8_BIT_INPUT = 8
+LONGEST_DISTANCE = _SLOTS_WITH_8_BIT_INPUT + 1
 
 
 def _slots(name: str) -> int:
@@ -61,3 +67,73 @@ def matrix_slots(code: Code, indices: Indices) -> tuple[NDArray[np.int64], NDArr
     a_format, b_format = first >> 11 & 7, second >> 27 & 3 | first >> 12 & 4
     slots[mixed[np.minimum(a_format, b_format) < _FP6]] = _SLOTS_WITH_8_BIT_INPUT
     return slots, slots + (slots > 0)
+
+
+class Use(NamedTuple):
+    """The registers of one instruction or of several, a bit for each: the scalars, then the VGPRs."""
+
+    reads: int
+    writes: int
+
+    def joined(self, other: "Use") -> "Use":
+        return Use(self.reads | other.reads, self.writes | other.writes)
+
+    def clash(self, later: "Use") -> int:
+        """The results that the later instruction reads, and the sources that it overwrites."""
+        return self.writes & later.reads | self.reads & later.writes
+
+
+NOTHING = Use(0, 0)
+_HAS_SCALAR_RESULT = opcode_mask(r"v_read(first)?lane_b32|v_s_\w+")
+
+
+def use_of(opcode: int, effects: Effects) -> Use:
+    """A mask or a carry is written apart from the result, and does not count."""
+    scalar_writes = effects.scalar_writes if _HAS_SCALAR_RESULT[opcode] else 0
+    return Use(
+        effects.vector_reads << SGPR_SELECTORS | effects.scalar_reads | EXEC_LO.mask,
+        effects.vector_writes << SGPR_SELECTORS | scalar_writes,
+    )
+
+
+class Neighbours(NamedTuple):
+    """One of `slots` must run between a producer and a victim that depends on it. The masks are by id."""
+
+    producers: NDArray[np.bool_]
+    victims: NDArray[np.bool_]
+    slots: NDArray[np.bool_]
+    reason: str
+    through_exec: bool = False  # every victim depends on the producer
+
+    def held(self, producer: Use) -> Use:
+        """The registers of a producer that a victim must keep away from."""
+        return Use(0, EXEC_LO.mask) if self.through_exec else producer
+
+
+IS_SLOT = (UNITS == Unit.VALU) | (UNITS == Unit.MATRIX)
+_IS_TRANSCENDENTAL = opcode_mask(r"v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_b?f\d+")
+
+TRANSCENDENTAL = Neighbours(
+    producers=_IS_TRANSCENDENTAL,
+    victims=IS_SLOT & ~_IS_TRANSCENDENTAL | opcode_mask(r"\w+_load_async_to_lds_\w+"),
+    slots=IS_SLOT,
+    reason="it needs a VALU slot after the transcendental instruction that it depends on",
+)
+COMPARE_TO_PERMLANE = Neighbours(
+    producers=opcode_mask(r"v_cmpx_\w+"),
+    victims=opcode_mask(r"v_permlane\w+"),
+    slots=IS_SLOT & ~opcode_mask("v_nop"),
+    reason="it needs a VALU instruction other than v_nop after the v_cmpx before it",
+    through_exec=True,
+)
+NEIGHBOURS = (TRANSCENDENTAL, COMPARE_TO_PERMLANE)
+
+# The very next instruction must be a VALU instruction that issues in one cycle, or a matrix instruction.
+# Only some are known to be such. Any other VALU instruction is trusted where the original has it.
+NEEDS_FOLLOWER = opcode_mask(r"v_perm_pk16_\w+")
+SAFE_FOLLOWERS = opcode_mask(r"v_nop|v_(mov|and|or|xor|cndmask|lshlrev|lshrrev|bfe|add_nc)_[bu]32") | (
+    (UNITS == Unit.MATRIX) & (_SLOTS > 0)
+)
+
+# A cluster load that is replayed reads M0 again. Until s_wait_xcnt, only these may write it.
+MASK_CLEARINGS = (0xBEFD0080, 0x9A7D7D80)  # s_mov_b32 m0, 0 and s_pack_hh_b32_b16 m0, 0, m0

@@ -31,6 +31,9 @@ class Site(Protocol):
     def scc_is_live(self) -> bool:
         """The same for SCC."""
 
+    def mask_may_change(self) -> bool:
+        """Whether anything after the instruction may set the multicast mask in M0 before `s_wait_xcnt 0`."""
+
     def scratch_sgprs(self, count: int = 1) -> Sgpr:
         """Aligned registers that the replacement may overwrite. Refuses the site if there are none."""
 

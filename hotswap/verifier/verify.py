@@ -8,6 +8,8 @@ from hotswap.verifier.alignment import Alignment, Progress
 from hotswap.verifier.fitness.fences import weak_fences
 from hotswap.verifier.fitness.hazards import missed_hazards
 from hotswap.verifier.fitness.legality import illegal_instructions
+from hotswap.verifier.fitness.neighbours import Origins, new_hazards
+from hotswap.verifier.fitness.replay import masks_changed_early
 from hotswap.verifier.prefetches import misdirected_prefetches
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.replacements.declarations import undeclared_registers
@@ -44,6 +46,8 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += illegal_instructions(new)
     failures += weak_fences(old, new)
     failures += missed_hazards(new)
+    failures += masks_changed_early(new)
+    failures += new_hazards(old, new, Origins(len(new.image), alignment.runs, [*alignment.changes.items()]))
     sites = sum(not change.is_kept for change in alignment.changes.values())
     return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(alignment.unchecked)), sites)
 

@@ -32,6 +32,8 @@ def run(body, stepping="b0", **options):
 
 # The cause, code with a gap, what faults in the gap, and what does not.
 EITHER_STEPPING = {
+    "transcendental result": ("transcendental", "v_exp_f32 v7, v2\n%s\nv_mov_b32 v3, v7", "s_nop 0", "v_nop"),
+    "transcendental source": ("transcendental", "v_exp_f32 v7, v2\nv_mov_b32 %s, 0", "v2", "v3"),
     "global load": (
         "v2 .* s_wait_loadcnt",
         "global_load_b32 v3, v1, s[2:3]\nglobal_load_b32 v2, v1, s[2:3]\n%s\nv_mov_b32 v4, v2",
@@ -101,6 +103,12 @@ A0_ONLY = {
     "two addresses": ("misaligned", "v_mov_b32 v2, %s\nds_load_2addr_b64 v[4:7], v2 offset1:1", 4, 8),
     "tensor mask": ("multicast", f"s_mov_b32 s12, %s\n{NULL_TENSOR}", 1, 0x10000),
     "cluster mask": ("multicast", "s_mov_b32 m0, %s\ncluster_load_b32 v2, v1, s[2:3]", 1, 0x10000),
+    "cluster replay": (
+        "replayed",
+        "s_mov_b32 m0, 0\ncluster_load_b32 v2, v1, s[2:3]\n%s\ns_mov_b32 m0, 3",
+        "s_nop 0",
+        "s_wait_xcnt 0",
+    ),
     "isfirst": ("first", "s_barrier_signal_isfirst %s", -3, -1),
     "addtid": ("16 bits", "s_mov_b32 m0, %s\nds_store_addtid_b32 v0", 0x10000, 0xFF00),
     "E5M3": ("E5M3", "v_cvt_f32_fp8_e64 v2, v0 %s", "clamp", ""),

@@ -1,7 +1,8 @@
 import pytest
 
+import hotswap
 from support.compare import assert_same
-from support.trace import assert_kept, assert_rewrites
+from support.trace import assert_kept, assert_rewrites, kernel
 
 LOAD = "cluster_load_b32 v1, v2, s[4:5]"
 
@@ -36,3 +37,28 @@ def test_load_over_its_own_address_gives_the_same():
     body = "cluster_load_b64 v[2:3], v2, s[2:3] offset:16"
     registers = {258: range(0, 256, 8), 259: None, 2: None}
     assert_same(body, registers, sgprs=["m0"], banks=0x41, setup="s_mov_b32 m0, 3")
+
+
+CLEAR, SET, WAIT = "s_mov_b32 m0, 0", "s_mov_b32 m0, 3", "s_wait_xcnt 0"
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        [SET],
+        ["s_wait_xcnt 1", SET],
+        ["s_add_co_u32 m0, m0, s0"],
+        ["s_cbranch_scc1 join", WAIT, "join:", SET],
+        ["s_cbranch_scc1 top"],
+    ],
+)
+def test_load_whose_mask_changes_while_it_can_replay_is_swapped(after):
+    source = ["top:", SET, CLEAR, LOAD, after]
+    assert_rewrites(source, ["top:", SET, CLEAR, LOAD.replace("cluster", "global"), after])
+    (failure,) = hotswap.verify(kernel(source), kernel(source)).failures
+    assert "s_wait_xcnt" in failure.reason
+
+
+@pytest.mark.parametrize("after", [[WAIT, SET], [CLEAR, LOAD], ["s_pack_hh_b32_b16 m0, 0, m0", LOAD]])
+def test_load_whose_mask_stays_clear_is_kept(after):
+    assert_kept([CLEAR, LOAD, after])

@@ -34,6 +34,7 @@ CORRECT = {
         "s_mov_b32 s20, m0",
         "s_pack_hh_b32_b16 m0, 0, m0",
         CLUSTER,
+        "s_wait_xcnt 0",
         "s_mov_b32 m0, s20",
     ),
     "tensor mask": (LOAD, "s_mov_b32 s20, s4", "s_pack_hh_b32_b16 s4, 0, s4", LOAD, "s_mov_b32 s4, s20"),

@@ -110,6 +110,7 @@ class A0:
         self._slot = 0
         self._running: list[_Running] = []
         self._unfinished = 0  # the results of WMMAs that still need their wait
+        self._replaying: set[str] = set()  # the counters of cluster loads that can be replayed
         self._nops = 0
         self._holds_pc = False
 
@@ -118,6 +119,8 @@ class A0:
             self._errata[step] = erratum_of(step)
         if (erratum := self._errata[step]) and erratum.applies(step.instruction, wave):
             raise Fault(erratum.cause)
+        if self._replaying or step.name.startswith("cluster_load"):
+            self._check_replay(step, wave)
         if step.name in _JUMPS or (self._holds_pc and step.name in _ADDS_TO_PC):
             self._holds_pc = step.name not in ("s_branch", "s_set_pc_i64")
             return
@@ -134,6 +137,16 @@ class A0:
             self._running.append(_Running(step, *(self._slot + n for n in slots_after(step.instruction))))
             if FINISHES_LATE[step.instruction.opcode.id]:
                 self._unfinished |= step.effects.vector_writes
+
+    def _check_replay(self, step: Step, wave: Wave) -> None:
+        if wave.sgprs[M0.index] & _MULTICAST_MASK:
+            raise Fault(
+                "M0 got a multicast mask before s_wait_xcnt, and a replayed cluster load reads it again"
+            )
+        drained = {counter for counter, limit in step.waits.items() if limit == 0}
+        self._replaying = set() if "xcnt" in drained else self._replaying - drained
+        if step.name.startswith("cluster_load"):
+            self._replaying.add("asynccnt" if "_async_" in step.name else "loadcnt")
 
     def _check_distances(self, step: Step) -> None:
         self._running = [running for running in self._running if running.matrix_slot > self._slot]

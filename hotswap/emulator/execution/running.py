@@ -5,6 +5,7 @@ from collections.abc import Callable
 from hotswap.emulator.checks.a0 import A0
 from hotswap.emulator.checks.counters import Counters, Operation
 from hotswap.emulator.checks.expert import EXPERT_MODE, ExpertMode
+from hotswap.emulator.checks.neighbours import Spacing
 from hotswap.emulator.execution.workgroup import LdsView, Workgroup
 from hotswap.emulator.steps import Step, Steps
 from hotswap.emulator.wave import Fault, Memory, Wave
@@ -18,6 +19,7 @@ class RunningWave(Wave):
         self._lds_view = LdsView(workgroup, number)
         super().__init__(memory, self._lds_view, stepping="a0" if a0 else "b0", vgpr_count=vgpr_count)
         self._barrier, self._number, self._a0 = workgroup.barrier, number, a0
+        self._spacing = Spacing()
         self._counters, self._expert = Counters(), ExpertMode()
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
@@ -78,6 +80,7 @@ class RunningWave(Wave):
     def _issue(self, step: Step) -> None:
         if (step.effects.vector_reads | step.effects.vector_writes) >> len(self.vgprs):
             raise Fault(f"the kernel's descriptor allocates only {len(self.vgprs)} VGPRs")
+        self._spacing.check(step)
         if self._a0:
             self._a0.check(step, self)
         if step.touches & self._counters.awaited:

@@ -8,8 +8,10 @@ from hotswap.rewriter.analysis.control.text import Text
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.analysis.modes import Modes
 from hotswap.rewriter.analysis.paths import Paths
+from hotswap.rewriter.analysis.replay import mask_may_change
 from hotswap.rewriter.analysis.sgpr_liveness import Scalars
 from hotswap.rewriter.analysis.vgpr_liveness import Vectors
+from hotswap.rewriter.arrays import Flags
 
 
 class Program:
@@ -40,3 +42,7 @@ class Program:
     @cached_property
     def scalars(self) -> Scalars:
         return Scalars(self.graph)
+
+    @cached_property
+    def mask_may_change(self) -> Flags:
+        return mask_may_change(self.flow)

@@ -16,3 +16,7 @@ def is_live(program: Program, index: int, registers: int) -> bool:
 
 def replayable(program: Program, index: int, registers: int) -> int:
     return program.scalars.replayable(program.family_of(index)) & registers
+
+
+def mask_may_change(program: Program, index: int) -> bool:
+    return bool(program.mask_may_change[index + 1])

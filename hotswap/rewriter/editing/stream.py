@@ -30,13 +30,13 @@ class Stream:
         self._site_ends = ends
 
         def last_of(originals: Indices) -> Indices:
-            return self._first_of(originals + 1) - 1
+            return self.first_of(originals + 1) - 1
 
         self.reachable: Flags = np.insert(flow.reachable, draft.sites.repeat(gained), True)
         self.falls = ~flagged(last_of(np.flatnonzero(~flow.falls)), size)
         self.is_pure_jump = flagged(last_of(np.flatnonzero(program.paths.is_pure_jump)), size)
         self.target: Indices = np.full(size, -1, np.int32)
-        self.target[last_of(flow.sources)] = self._first_of(flow.targets)
+        self.target[last_of(flow.sources)] = self.first_of(flow.targets)
         # Calls, returns and computed jumps: what runs next is not followed.
         calls = flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)
         self.leaves = flagged(
@@ -51,6 +51,18 @@ class Stream:
     def select(self, opcodes: Flags) -> Drafted:
         return Drafted(np.flatnonzero(looked_up(opcodes, self.code.opcodes) & self.reachable))
 
+    def successors(self, instruction: int) -> list[int]:
+        """What can run next, after an instruction that does not leave."""
+        following = [instruction + 1] if self.falls[instruction] else []
+        return following if self.target[instruction] < 0 else [*following, self.target.item(instruction)]
+
+    def arrivals(self) -> Drafted:
+        """Where a return, a computed jump or a call through a pointer may lead."""
+        flow, functions = self._program.flow, self._program.functions
+        callable_ = np.setdiff1d(flow.entries, functions.firsts[functions.of_kernels])
+        labels = self.first_of(np.concatenate([callable_, flow.taken, flow.opaque_instructions]))
+        return Drafted(np.concatenate([labels, np.flatnonzero(self.leaves & self.falls) + 1]))
+
     def position(self, gaps: Gaps) -> Indices:
         """Where each gap is among the draft's words."""
         following = np.where(gaps.is_after, gaps.instructions + 1, gaps.instructions)
@@ -63,7 +75,7 @@ class Stream:
         next_site = np.append(self._sites, len(self.code))[passed]
         return Originals(indices(np.minimum(originals, next_site)))
 
-    def _first_of(self, originals: Indices) -> Indices:
+    def first_of(self, originals: Indices) -> Indices:
         return indices(originals + self._added[self._sites.searchsorted(originals)])
 
     def operands(self, instructions: Drafted) -> Operands:
@@ -73,6 +85,6 @@ class Stream:
         if (self._writes[1] == MODE_ZERO).all():
             return np.full(len(instructions), MODE_ZERO)
         graph, modes = self._program.graph, self._program.modes
-        firsts = self._first_of(graph.firsts)
+        firsts = self.first_of(graph.firsts)
         blocks = firsts.searchsorted(instructions, "right") - 1
         return latest(self._writes, firsts[blocks], instructions, modes.entering_blocks[blocks])

@@ -31,6 +31,7 @@ class Stage(IntEnum):
     CODE = 0  # adds instructions that later passes must see, with `prepend` and `overwrite`
     PADDING = 1  # fills gaps to keep instructions apart
     WAITS = 2  # fills gaps with waits, knowing where the padding goes
+    SEAMS = 3  # fills gaps, knowing every instruction that grows
 
 
 class Filling(NamedTuple):
@@ -62,10 +63,19 @@ class Workbench:
 
     def select(self, opcodes: Flags) -> Drafted:
         """The reachable instructions with one of the opcodes, whether original or generated."""
-        is_generated = opcodes[indices(list(self._added_opcodes))].any()
-        if self._stream is not None or is_generated or len(self.program.flow.select(opcodes)):
-            return self.stream.select(opcodes)
-        return Drafted(indices())
+        return self.stream.select(opcodes) if self.holds(opcodes) else Drafted(indices())
+
+    def generates(self, opcodes: Flags) -> bool:
+        return bool(opcodes[indices(list(self._added_opcodes))].any())
+
+    def holds(self, opcodes: Flags) -> bool:
+        """Whether the original or an edit has one of the opcodes."""
+        return self.generates(opcodes) or bool(len(self.program.flow.select(opcodes)))
+
+    def grown(self) -> Originals:
+        """The instructions whose edits, with what is in their gaps, are longer than they are."""
+        filled = [self.stream.origin(filling.gaps.instructions) for filling in self._pending]
+        return Originals(distinct(self._draft.sites[self._draft.growth > 0], *filled))
 
     def prepend(self, sites: Originals, words: Sequence[int]) -> None:
         """Put whole instructions before each site, and before its replacement if it has one."""

@@ -127,6 +127,9 @@ class _Attempt:
     def scc_is_live(self) -> bool:
         return self._is_live(1 << SCC_BIT)
 
+    def mask_may_change(self) -> bool:
+        return self.instruction is not self._original or self._visit.ask(queries.mask_may_change)
+
     def scratch_sgprs(self, count: int = 1) -> Sgpr:
         registers = self._borrow(scratch.sgprs, _register_count(count), *self._taken())
         assert isinstance(registers, Sgpr)

@@ -1,20 +1,26 @@
-"""Checks A0's distance after every matrix instruction, and its completion wait, one path at a time."""
+"""Checks A0's distance after every matrix instruction, and its completion wait, on every path."""
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import zip_longest
 
 import numpy as np
 
 from hotswap.isa import FINISHES_LATE, UNITS, Unit, Vgpr, opcode_mask, slots_after
+from hotswap.isa.hazards import IS_SLOT, NOTHING, Use
+from hotswap.verifier.fitness.spread import spread
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
 from hotswap.verifier.verdict import Failure, failure_at
 
 IS_MATRIX = UNITS == Unit.MATRIX
-IS_VECTOR = IS_MATRIX | (UNITS == Unit.VALU)
 IS_RELATIVE = opcode_mask("v_(mov|swap)rel.*")
 LONGEST_CHAIN = 100_000
+
+# For each coming slot, the VGPRs of the producers that a matrix instruction in it would be too close to.
+# Any other instruction may come one slot sooner.
+Running = tuple[Use, ...]
 
 
 def missed_hazards(control: Control) -> Iterator[Failure]:
@@ -27,6 +33,11 @@ def missed_hazards(control: Control) -> Iterator[Failure]:
         for producer in producers:
             if reason := walker.too_close(producer) or walker.missing_wait(producer):
                 yield failure_at(image, producer, reason)
+        yield from walker.past_branches()
+
+
+def _joined(one: Running, other: Running) -> Running:
+    return tuple(mine.joined(theirs) for mine, theirs in zip_longest(one, other, fillvalue=NOTHING))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -45,45 +56,60 @@ def _factors(words: tuple[int, ...], modes: Values) -> int:
 class _Walker:
     def __init__(self, control: Control) -> None:
         self._control, self._image, self._settings = control, control.image, Settings(control)
-        stops = IS_VECTOR[self._image.code.opcodes] | np.frombuffer(self._image.is_special, np.bool_)
+        stops = IS_SLOT[self._image.code.opcodes] | np.frombuffer(self._image.is_special, np.bool_)
         self._stops = stops.tobytes()
+        self._escapes: list[tuple[int, Running]] = []
         self._unknown = {
             *control.returns,
             *(call for call, callee in control.callees.items() if callee is None),
         }
 
     def too_close(self, producer: int) -> str | None:
-        image, settings = self._image, self._settings
+        """Up to the next special instruction. What is left of the distance there is for `past_branches`."""
+        image, effects = self._image, self._settings.effects(producer)
         before_valu, before_matrix = slots_after(image.instruction(producer))
-        result, inputs = settings.effects(producer).vector_writes, settings.effects(producer).vector_reads
-        stack, seen = [(producer + 1, 0)], set[tuple[int, int]]()
-        while stack:
-            index, slots = stack.pop()
-            while slots < before_matrix:
-                index = self._stops.find(1, index)
-                if image.is_special[index]:
-                    if index in self._unknown:
-                        return f"only {slots} of {before_matrix} slots lie before {self._where(index)}"
-                    fresh = {
-                        (target, slots) for target in self._control.edges[index] if target < len(image)
-                    } - seen
-                    seen |= fresh
-                    stack += fresh
-                    break
-                opcode = image.opcodes[index]
-                if IS_MATRIX[opcode]:
-                    needed, clash = (
-                        before_matrix,
-                        _factors(image.words(index), settings.banks.at(index)) & result,
-                    )
-                else:
-                    effects = settings.effects(index)
-                    clash = effects.vector_reads & result | effects.vector_writes & (result | inputs)
-                    needed, clash = before_valu, clash or IS_RELATIVE[opcode]
-                if clash and slots < needed:
-                    return f"only {slots} of {needed} slots lie before the dependent {self._where(index)}"
-                index, slots = index + 1, slots + 1
+        held, index = Use(effects.vector_reads, effects.vector_writes), producer
+        for slots in range(before_matrix):
+            index = self._stops.find(1, index + 1)
+            if index in self._unknown:
+                return f"only {slots} of {before_matrix} slots lie before {self._where(index)}"
+            if image.is_special[index]:
+                self._escapes.append((index, (held,) * (before_matrix - slots)))
+                break
+            needed = before_matrix if IS_MATRIX[image.opcodes[index]] else before_valu
+            if slots < needed and self._depends(index, held):
+                return f"only {slots} of {needed} slots lie before the dependent {self._where(index)}"
         return None
+
+    def past_branches(self) -> Iterator[Failure]:
+        """All producers at once, since any number of them may reach one instruction."""
+        image = self._image
+
+        def after(index: int, running: Running) -> Running | None:
+            if index in self._unknown:
+                return None
+            return running if image.is_special[index] else running[1:] or None
+
+        reaching = spread(self._control, self._stops, self._escapes, _joined, after)
+        for index, running in sorted(reaching.items()):
+            if image.is_special[index]:
+                missing = len(running) if index in self._unknown else 0
+            else:
+                too_soon = running if IS_MATRIX[image.opcodes[index]] else running[1:]
+                missing = sum(self._depends(index, held) for held in too_soon)
+            if missing:
+                reason = (
+                    f"on some path too few slots lie between a matrix instruction and this: {missing} more"
+                )
+                yield failure_at(image, index, reason)
+
+    def _depends(self, index: int, held: Use) -> bool:
+        opcode = self._image.opcodes[index]
+        if IS_MATRIX[opcode]:
+            return bool(_factors(self._image.words(index), self._settings.banks.at(index)) & held.writes)
+        effects = self._settings.effects(index)
+        clash = effects.vector_reads & held.writes | effects.vector_writes & (held.writes | held.reads)
+        return bool(clash or IS_RELATIVE[opcode])
 
     def missing_wait(self, producer: int) -> str | None:
         image, index = self._image, producer + 1

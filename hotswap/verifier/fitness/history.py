@@ -42,12 +42,12 @@ def low_half_is_cleared(control: Control, index: int, register: Sgpr) -> bool:
             instruction, effects = decoded(control.image.words(each))
             if not effects.scalar_writes & register.mask:
                 stack.append(each)
-            elif not _clears_low_half(instruction):
+            elif not clears_low_half(instruction):
                 return False
     return True
 
 
-def _clears_low_half(instruction: Instruction) -> bool:
+def clears_low_half(instruction: Instruction) -> bool:
     sources = instruction.operands[1:]
     is_clear = [
         each == Constant(128) or (isinstance(each, Literal) and not each.value & 0xFFFF) for each in sources

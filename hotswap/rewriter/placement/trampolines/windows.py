@@ -14,6 +14,7 @@ import numpy as np
 
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.control.transfers import Transfer
+from hotswap.rewriter.analysis.followers import bound_to, leaders
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
 from hotswap.rewriter.arrays import Flags, Indices, find, indices
@@ -62,6 +63,8 @@ def _movable(program: Program, draft: Draft, is_inline: Flags) -> Flags:
     clauses = flow.select(IS_CLAUSE)
     kept = clauses[find(draft.sites, clauses) < 0]
     movable[kept] = movable[clause_members(program, kept)[0]] = False
+    firsts = leaders(program)
+    movable[firsts] = movable[firsts + 1] = False
     return movable
 
 
@@ -69,6 +72,7 @@ class Windows:
     def __init__(self, program: Program, draft: Draft, sites: Indices, is_inline: Flags) -> None:
         self._program, self._draft = program, draft
         movable = _movable(program, draft, is_inline)
+        sites = bound_to(program, sites)
         movable[sites] = True
         # Whether an instruction may share a window with the one before it.
         self._joins = np.append(False, movable[1:] & movable[:-1]) & ~program.flow.is_label

@@ -1,0 +1,49 @@
+"""Instructions that must not be neighbours, on either stepping.
+
+Compiled code has to run, so nothing faults that LLVM 22 leaves unpadded: a hazard across a call or a return,
+or an overwrite by a dual instruction.
+"""
+
+from hotswap.emulator.steps import VECTORS, Step
+from hotswap.emulator.wave import Fault
+from hotswap.isa.hazards import IS_SLOT, NEEDS_FOLLOWER, NEIGHBOURS, Neighbours, use_of
+
+_MAY_LEAVE_FUNCTION = ("s_swap_pc_i64", "s_set_pc_i64")
+_STARTS_HAZARD = (NEEDS_FOLLOWER | NEIGHBOURS[0].producers | NEIGHBOURS[1].producers).tobytes()
+
+
+class Spacing:
+    """Follows one wave."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[Neighbours, Step]] = []
+        self._needs_follower = False
+
+    def check(self, step: Step) -> None:
+        opcode = step.instruction.opcode.id
+        if not (self._pending or self._needs_follower or _STARTS_HAZARD[opcode]):
+            return
+        if self._needs_follower and not IS_SLOT[opcode]:
+            raise Fault("a VALU instruction must directly follow v_perm_pk16")
+        self._needs_follower = bool(NEEDS_FOLLOWER[opcode])
+        for hazard, producer in self._pending:
+            if hazard.victims[opcode] and _depends(hazard, producer, step):
+                raise Fault(f"{hazard.reason}: {producer.instruction}")
+        if step.name in _MAY_LEAVE_FUNCTION:
+            self._pending = []
+        self._pending = [(hazard, earlier) for hazard, earlier in self._pending if not hazard.slots[opcode]]
+        self._pending += [(hazard, step) for hazard in NEIGHBOURS if hazard.producers[opcode]]
+
+
+def _depends(hazard: Neighbours, producer: Step, step: Step) -> bool:
+    # A step knows the halves of a VGPR apart, and stands in here for the whole registers of its effects.
+    earlier, later = (
+        use_of(
+            each.instruction.opcode.id,
+            each.effects._replace(vector_reads=each.reads & VECTORS, vector_writes=each.writes & VECTORS),
+        )
+        for each in (producer, step)
+    )
+    if step.name.startswith("v_dual"):
+        later = later._replace(writes=0)
+    return bool(hazard.held(earlier).clash(later))
