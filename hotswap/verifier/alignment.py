@@ -186,8 +186,7 @@ class Alignment:
         """Account for one instruction of the original. Returns where the new code goes on, if it does."""
         gap = self._gaps.read(old, new, previous)
         if self._old.is_special[old]:
-            if gap.written:
-                self.sites.spare(old, previous, gap.written, gap.written)
+            self._gaps.check_moves(old, gap, previous)
             self._keep(old, gap)
             return self._transfer(old, gap.end)
         if gap.ends_in_copy:
@@ -200,8 +199,7 @@ class Alignment:
 
     def _match_copy(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
         try:
-            if gap.written:
-                self.sites.spare(old, previous, gap.written, gap.written_before_wait)
+            self._gaps.check_moves(old, gap, previous)
         except Mismatch as overwritten:
             # The moves may open a replacement that holds the instruction, and that puts the registers back.
             instruction = self._old.instruction(old)

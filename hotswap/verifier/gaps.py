@@ -1,7 +1,7 @@
 """Reads the gap in the new code before the counterpart of an original instruction.
 
-Invariant: a gap holds only waits, padding, jumps and moves. What its jumps overwrite is checked here. What
-its moves overwrite is only collected, since they may yet turn out to be the start of a replacement.
+Invariant: a gap holds only waits, padding, jumps and moves. What its jumps overwrite is checked here. Its
+moves are checked only on request, since they may yet turn out to be the start of a replacement.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,8 +12,6 @@ from hotswap.isa import opcode_mask
 from hotswap.isa.hardware import V_NOP
 from hotswap.verifier.additions import harmless_additions
 from hotswap.verifier.reading.control import Control
-from hotswap.verifier.reading.image import decoded
-from hotswap.verifier.reading.registers import waited_for, writes_of
 from hotswap.verifier.replacements.equivalence import Words
 from hotswap.verifier.replacements.sites import Sites
 from hotswap.verifier.replacements.unforeseen import IS_FILLER
@@ -27,8 +25,6 @@ class Gap(NamedTuple):
     members: list[int]  # in the order in which they run, less the jumps
     end: int  # the first instruction after the gap
     ends_in_copy: bool  # whether that has the very words of the original instruction
-    written: int  # by the moves
-    written_before_wait: int  # of those, while an earlier access may still replay
 
 
 class Gaps:
@@ -46,8 +42,6 @@ class Gaps:
         image = self._new
         copy = None if self._old.is_special[old] else self._old.words(old)
         members: list[int] = []
-        written = written_before_wait = 0
-        may_replay = True
         for _ in range(MOST_SKIPPED):
             words, opcode = image.words(new), image.opcodes[new]
             if new in self._harmless and (words != copy or (new - 1 in members and words == (V_NOP,))):
@@ -55,15 +49,9 @@ class Gaps:
                 new += 1
                 continue
             if words == copy:
-                return Gap(members, new, True, written, written_before_wait)
-            if IS_MOVE[opcode]:
-                written |= self._written_by(words, old)
-                if may_replay:
-                    written_before_wait = written
-            elif IS_FILLER[opcode]:
-                if waited_for(image.instruction(new)).get("xcnt") == 0:
-                    may_replay = False
-            elif words != ENTRY_PREFETCH or old not in self._kernel_starts:
+                return Gap(members, new, True)
+            is_hint = words == ENTRY_PREFETCH and old in self._kernel_starts
+            if not (IS_MOVE[opcode] or IS_FILLER[opcode] or is_hint):
                 landing = self._new_control.land(new, self._new_steps)
                 if landing.target is None or landing.target == new:
                     break
@@ -73,7 +61,14 @@ class Gaps:
                 continue
             members.append(new)
             new += 1
-        return Gap(members, new, False, written, written_before_wait)
+        return Gap(members, new, False)
+
+    def check_moves(self, old: int, gap: Gap, previous: Sequence[int]) -> None:
+        image = self._new
+        inserted = [index for index in gap.members if index not in self._harmless]
+        if any(IS_MOVE[image.opcodes[index]] for index in inserted):
+            code = tuple(words for words in map(image.words, inserted) if words != ENTRY_PREFETCH)
+            self._sites.admit(old, previous, code)
 
     def first_nop(self, gap: Gap) -> int | None:
         """The s_nop that may stand for a dropped instruction, which comes before any move."""
@@ -93,9 +88,3 @@ class Gaps:
             if words != (V_NOP,) and not is_added:
                 taken.append(index)
                 yield words
-
-    def _written_by(self, move: Words, old: int) -> int:
-        written = 0
-        for mode in self._sites.settings.banks.at(old):
-            written |= writes_of(decoded(move, mode)[1])
-        return written

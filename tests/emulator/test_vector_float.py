@@ -92,9 +92,24 @@ def test_mode_decides_whether_denormals_survive(mode, expected):
     assert one("v_add_f32 v0, v2, v2", 1, mode=mode) == expected
 
 
-def test_another_rounding_mode_is_refused():
+@pytest.mark.parametrize(
+    ("text", "a", "b", "expected"),  # up, down and towards zero, by IEEE 754
+    [
+        ("v_add_f32 v0, v2, v3", 0x3F800000, 0x0D800000, (0x3F800001, 0x3F800000, 0x3F800000)),
+        ("v_add_f32 v0, v2, v3", 0xBF800000, 0x0D800000, (0xBF7FFFFF, 0xBF800000, 0xBF7FFFFF)),
+        ("v_add_f32 v0, v2, v3", 0x3F800000, 0xBF800000, (0, 0x80000000, 0)),
+        ("v_add_f32 v0, v2, v3", 0x7F7FFFFF, 0x7F7FFFFF, (0x7F800000, 0x7F7FFFFF, 0x7F7FFFFF)),
+        ("v_mul_f32 v0, v2, v3", 0x80000001, 0x3F000000, (0x80000000, 0x80000001, 0x80000000)),
+        ("v_cvt_f32_u32 v0, v2", 0x01000001, 0, (0x4B800001, 0x4B800000, 0x4B800000)),
+    ],
+)
+def test_mode_directs_the_rounding(text, a, b, expected):
+    assert tuple(one(text, a, b, mode=KEEP_DENORMALS | rounding) for rounding in (1, 2, 3)) == expected
+
+
+def test_directed_rounding_of_an_approximation_is_refused():
     with pytest.raises(NotModelled, match="rounding"):
-        execute("v_add_f32 v0, v2, v2", mode=1)
+        execute("v_rcp_f32 v3, v2", mode=1)
 
 
 DIVISION = """v_div_scale_f32 v2, null, v1, v1, v0

@@ -16,7 +16,7 @@ _BANKS_SHIFT = 12  # MODE holds the bank mode too, with the destination's bank f
 _BANKS = 0xFF << _BANKS_SHIFT
 
 _CHANGES_NOTHING = re.compile(
-    r"s_(nop|clause|delay_alu|wait_\w+|sleep(_var)?|setprio(_inc_wg)?|wakeup|icache_inv|version"
+    r"s_(nop|clause|delay_alu|wait_\w+|sleep(_var)?|monitor_sleep|setprio(_inc_wg)?|wakeup|icache_inv|version"
     r"|(inc|dec)perflevel|ttracedata(_imm)?)"
 )
 _BRANCHES: dict[str, Callable[[Wave], object]] = {

@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 
 from hotswap.emulator.wave import NotModelled, Wave
-from hotswap.isa import Instruction, Unit
+from hotswap.isa import Instruction, Literal, Unit
 
 Action = Callable[[Wave], None]
 
@@ -30,6 +30,9 @@ def _preparer(unit: Unit) -> Callable[[Instruction], Action | None]:
 def action_of(instruction: Instruction) -> Action:
     """Work out once what can be, for an instruction that was decoded under the wave's bank mode."""
     unit = instruction.opcode.unit
+    for spec, operand in zip(instruction.opcode.operands, instruction.operands, strict=False):
+        if isinstance(operand, Literal) and operand.words > spec.width:
+            raise NotModelled("a 64-bit literal in a 32-bit operand")
     action = _preparer(unit)(instruction) if unit in _MODULES else None
     if action is None:
         raise NotModelled(f"the emulator does not model {instruction.name}")

@@ -6,14 +6,14 @@ from numpy.typing import NDArray
 
 class ModelMemory:
     def __init__(self, seed: int) -> None:
-        self._seed = np.uint64(seed)
+        self.seed = seed
         self.written: dict[int, int] = {}
         self.reads: list[tuple[int, ...]] = []
 
     def read(self, addresses: NDArray[np.uint64], size: int) -> NDArray[np.uint8]:
         self.reads.append((size, *addresses.tolist()))
         each = _each_byte(addresses, size)
-        mixed = (each ^ self._seed) * np.uint64(0x9E3779B97F4A7C15)
+        mixed = (each ^ np.uint64(self.seed)) * np.uint64(0x9E3779B97F4A7C15)
         mixed = (mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9)
         data: NDArray[np.uint8] = (mixed >> np.uint64(56)).astype(np.uint8)
         if self.written:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hotswap.isa import Constant, Format, Instruction, Sgpr, Unit, encode
+from hotswap.isa import Constant, Format, Instruction, Literal, Sgpr, Unit, encode
 from hotswap.verifier.reading.image import decoded
 
 ZERO = Constant(128)
@@ -16,7 +16,9 @@ def malformed(words: tuple[int, ...], original: tuple[int, ...]) -> str | None:
     instruction = decoded(words)[0]
     if instruction.opcode.format == Format.SOPP and not instruction.name.startswith(PERMITTED_CONTROL):
         return "it steers the wave in a way that the original does not"
-    for operand in instruction.operands:
+    for spec, operand in zip(instruction.opcode.operands, instruction.operands, strict=False):
+        if isinstance(operand, Literal) and operand.words > spec.width:
+            return "it has a 64-bit literal in a 32-bit operand"
         is_odd = isinstance(operand, Sgpr) and operand.count > 1 and operand.index % 2
         if is_odd and operand not in decoded(original)[0].operands:
             return "a group of its SGPRs is not aligned"

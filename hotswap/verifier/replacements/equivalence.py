@@ -1,7 +1,8 @@
 """Runs an instruction as B0 and what replaced it as A0, and compares all that they leave behind."""
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache, reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -9,19 +10,35 @@ import numpy as np
 from hotswap.emulator.semantics.lookup import Action, action_of
 from hotswap.emulator.wave import Fault, NotModelled, Wave
 from hotswap.isa import SCC_BIT, Instruction, Unit
-from hotswap.isa.hardware import VGPR_COUNT
+from hotswap.isa.hardware import HW_REG_WAVE_MODE, VGPR_COUNT
 from hotswap.verifier.fitness.errata import Event, is_foreseen, observer_of
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.memory import ModelMemory
 from hotswap.verifier.reading.modes import Values
-from hotswap.verifier.reading.registers import ORDINARY, VECTORS, reads_of, register_name, writes_of
+from hotswap.verifier.reading.registers import (
+    ALL_VECTORS,
+    ORDINARY,
+    VECTORS,
+    reads_of,
+    register_name,
+    writes_of,
+)
 from hotswap.verifier.replacements.encodings import malformed, unfaithful_matrix
-from hotswap.verifier.replacements.states import edge_waves, random_wave, trial_count, with_exact_addend
-from hotswap.verifier.replacements.unforeseen import doubt, stray_instruction
-from hotswap.verifier.replacements.waits import missing_wait, unguarded_writes
+from hotswap.verifier.replacements.states import (
+    ROUNDING_FIELDS,
+    boundary_waves,
+    edge_waves,
+    random_wave,
+    trial_count,
+    twin,
+    with_exact_addend,
+)
+from hotswap.verifier.replacements.unforeseen import doubt, obeys_mode, stray_instruction
+from hotswap.verifier.replacements.waits import missing_wait, unguarded_uses
 
 Words = tuple[int, ...]
 SCC = 1 << SCC_BIT
+NOTHING: Words = (0xBF800000,)  # s_nop 0
 # Besides faults, what comes of registers past the last, and of operands that no assembler would accept.
 CANNOT_RUN = (Fault, LookupError, ValueError, OverflowError, TypeError)
 
@@ -31,7 +48,7 @@ class Proof(NamedTuple):
 
     clobbered: int  # must be dead
     in_every_lane: bool
-    unguarded: tuple[int, ...]  # for each activity, what is written with no wait for it
+    unguarded: tuple[int, ...]  # for each activity, what is used with no wait for it
     scratch: int  # must be among those that the kernel declares
 
 
@@ -84,78 +101,132 @@ class _Run:
             _action(instruction, self._keeps_addend)(wave)
 
 
+class _Trial:
+    """The original and the start of its replacement, run from one state."""
+
+    def __init__(self, original: Words, state: Wave, keeps_addend: bool) -> None:
+        self.old, self.new = _Run(twin(state, "b0"), keeps_addend), _Run(state, keeps_addend)
+        state.stepping = "a0"
+        try:
+            self.old.step(original)
+        except NotModelled:
+            # The emulator runs some instructions only to nearest even.
+            state.hardware_registers[HW_REG_WAVE_MODE] &= ~ROUNDING_FIELDS
+            self.old = _Run(twin(state, "b0"), keeps_addend)
+            self.old.step(original)
+
+    def after(self, replacement: Sequence[Words]) -> tuple[_Run, _Run]:
+        for words in replacement[len(self.new.instructions) :]:
+            try:
+                self.new.step(words)
+            except CANNOT_RUN as fault:
+                is_unchecked = isinstance(fault, NotModelled)
+                text = f"{decoded(words)[0]}: {fault}"
+                raise _Stopped(Difference(text, 1 << 30 if is_unchecked else 0, is_unchecked)) from None
+        return self.old, self.new
+
+
+class _Stopped(Exception):
+    """An instruction of the replacement cannot be run, and so neither can any longer one."""
+
+    def __init__(self, difference: Difference) -> None:
+        self.difference = difference
+
+
+class _Trials:
+    """A trial is run only once all before it agree, so a wrong or unfinished replacement costs one."""
+
+    def __init__(self, original: Words, modes: Sequence[int], keeps_addend: bool) -> None:
+        self._original, self._modes, self._keeps_addend = original, modes, keeps_addend
+        self._begun: dict[tuple[int, int], _Trial] = {}
+
+    def trial(self, mode: int, number: int) -> _Trial:
+        if (mode, number) not in self._begun:
+            state = random_wave(decoded(self._original, mode)[0], mode, number)
+            self._begun[mode, number] = _Trial(self._original, state, self._keeps_addend)
+        return self._begun[mode, number]
+
+    def runs(self, replacement: Sequence[Words]) -> Iterator[tuple[_Run, _Run]]:
+        for mode in self._modes:
+            yield self.trial(mode, 0).after(replacement)
+            instructions = [decoded(words, mode)[0] for words in (self._original, *replacement)]
+            original, has_floats = instructions[0], any(map(obeys_mode, instructions))
+            for number in range(1, trial_count(original, has_floats=has_floats)):
+                yield self.trial(mode, number).after(replacement)
+            states: Iterable[Wave] = ()
+            if not is_foreseen(original):
+                states = edge_waves(instructions, mode)
+            elif original.opcode.unit == Unit.VALU:
+                states = boundary_waves(instructions, mode)
+            for state in states:
+                yield _Trial(self._original, state, keeps_addend=False).after(replacement)
+
+
 def prefixes(
     original: Words, modes: Values, is_expert: bool, following: Sequence[Words]
 ) -> Iterator[Proof | Difference]:
     """For each length from 1 up, whether that many of the instructions can stand for the original."""
-    trials, keeps_addend = [], _keeps_addend(original, following)
-    try:
-        for mode in sorted(modes):
-            instruction, effects = decoded(original, mode)
-            if (effects.vector_reads | effects.vector_writes) >> VGPR_COUNT:
-                continue
-            for trial in range(trial_count(instruction)):
-                old, new = (
-                    _Run(random_wave(instruction, mode, trial, stepping), keeps_addend)
-                    for stepping in ("b0", "a0")
-                )
-                old.step(original)
-                trials.append((old, new))
-    except CANNOT_RUN as fault:
-        yield Difference(str(fault), 0, is_unchecked=True)
-        return
-    if not trials:
+    possible = [mode for mode in sorted(modes) if _stays_within_vgprs(original, mode)]
+    if not possible:
         yield Difference("its operands run past the last VGPR", 0, is_unchecked=True)
         return
-    is_unforeseen = not is_foreseen(decoded(original)[0])
-    for length, words in enumerate(following, 1):
-        try:
-            for _, new in trials:
-                new.step(words)
-            if reason := malformed(words, original):
-                raise Fault(reason)
-        except CANNOT_RUN as fault:
-            text = f"{decoded(words)[0]}: {fault}"
-            is_unchecked = isinstance(fault, NotModelled)
-            yield Difference(text, 1 << 30 if is_unchecked else 0, is_unchecked)
-            return
-        verdict = _compare(trials, is_expert)
-        if is_unforeseen and isinstance(verdict, Proof):
-            verdict = _confirm(original, following[:length], trials, is_expert)
-        yield verdict
-        if isinstance(verdict, Difference) and verdict.is_unchecked:
-            return
-
-
-def _confirm(
-    original: Words, replacement: Sequence[Words], trials: list[tuple[_Run, _Run]], is_expert: bool
-) -> Proof | Difference:
-    """Noise never makes two values equal, so run it again on states made for these very instructions."""
-    old, new = trials[0]
-    if stray := stray_instruction(old.instructions[0], new.instructions):
-        return Difference(f"{stray.name} adds nothing to the result", 1)
-    reason = doubt(old.instructions[0], new.instructions)
-    edge_trials = []
+    trials = _Trials(original, possible, _keeps_addend(original, following))
     try:
-        for mode in sorted({run.wave.bank_mode for run, _ in trials}):
-            instructions = [decoded(words, mode)[0] for words in (original, *replacement)]
-            for b0, a0 in zip(
-                edge_waves(instructions, mode, "b0"), edge_waves(instructions, mode, "a0"), strict=True
-            ):
-                old, new = _Run(b0, keeps_addend=False), _Run(a0, keeps_addend=False)
-                old.step(original)
-                for words in replacement:
-                    new.step(words)
-                edge_trials.append((old, new))
+        first = trials.trial(possible[0], 0)
+        for length, words in enumerate(following, 1):
+            if reason := malformed(words, original):
+                yield Difference(f"{decoded(words)[0]}: {reason}", 0)
+                return
+            verdict = _compare(trials.runs(following[:length]), is_expert)
+            if isinstance(verdict, Proof) and not is_foreseen(first.old.instructions[0]):
+                verdict = _unforeseen_fault(first.old.instructions[0], first.new.instructions) or verdict
+            yield verdict
+            if isinstance(verdict, Difference) and verdict.is_unchecked:
+                return
+    except _Stopped as stopped:
+        yield stopped.difference
     except CANNOT_RUN as fault:
-        return Difference(str(fault), 0, is_unchecked=True)
-    verdict = _compare(trials + edge_trials, is_expert)
-    if reason and isinstance(verdict, Proof):
-        return Difference(reason, 0, is_unchecked=True)
-    return verdict
+        yield Difference(str(fault), 0, is_unchecked=True)
 
 
-def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Difference:
+@lru_cache(maxsize=1 << 12)
+def insertion(inserted: tuple[Words, ...], modes: Values, is_expert: bool) -> Proof | Difference:
+    """The terms on which moves and waits may stand where the original has nothing."""
+    written = 0
+    for words in inserted:
+        if reason := malformed(words, NOTHING):
+            return Difference(f"{decoded(words)[0]}: {reason}", 0)
+    nothing, scratch, unguarded = decoded(NOTHING)[0], 0, []
+    for mode in modes:
+        try:
+            _, run = _Trial(NOTHING, random_wave(nothing, mode, 0), keeps_addend=False).after(inserted)
+        except _Stopped as stopped:
+            return stopped.difference
+        if reason := missing_wait(nothing, run.instructions, is_expert):
+            return Difference(reason, 1)
+        written, scratch = written | run.written, scratch | run.written | run.read & ALL_VECTORS
+        unguarded.append(unguarded_uses(nothing, run.instructions))
+    return Proof(written, True, _joined(unguarded), scratch)
+
+
+def _stays_within_vgprs(words: Words, mode: int) -> bool:
+    effects = decoded(words, mode)[1]
+    return not (effects.vector_reads | effects.vector_writes) >> VGPR_COUNT
+
+
+def _unforeseen_fault(original: Instruction, replacement: Sequence[Instruction]) -> Difference | None:
+    if stray := stray_instruction(original, replacement):
+        return Difference(f"{stray.name} adds nothing to the result", 1)
+    reason = doubt(original, replacement)
+    return Difference(reason, 0, is_unchecked=True) if reason else None
+
+
+def _joined(rows: Sequence[Sequence[int]]) -> tuple[int, ...]:
+    return tuple(reduce(or_, column) for column in zip(*rows, strict=True))
+
+
+def _compare(trials: Iterable[tuple[_Run, _Run]], is_expert: bool) -> Proof | Difference:
+    by_mode: dict[int, tuple[Instruction, list[Instruction]]] = {}
     clobbered = scratch = 0
     in_every_lane = False
     for old, new in trials:
@@ -174,19 +245,16 @@ def _compare(trials: list[tuple[_Run, _Run]], is_expert: bool) -> Proof | Differ
                 4 * (wrong.bit_count() + len(effects)),
             )
         clobbered, in_every_lane = clobbered | differing, in_every_lane or inactive
-        scratch |= new.written & ~(old.read | old.written)
+        scratch |= (new.written | new.read & ALL_VECTORS) & ~(old.read | old.written)
+        by_mode[old.wave.bank_mode] = old.instructions[0], new.instructions
     unguarded = []
-    for old, new in {
-        id(old.instructions[0]): (old, new) for old, new in trials
-    }.values():  # one for each mode
-        original, replacement = old.instructions[0], new.instructions
+    for original, replacement in by_mode.values():
         if reason := unfaithful_matrix(original, replacement) or missing_wait(
             original, replacement, is_expert
         ):
             return Difference(reason, 1)
-        unguarded.append(unguarded_writes(original, replacement))
-    joined = np.bitwise_or.reduce(np.array(unguarded, object), axis=0)
-    return Proof(clobbered, in_every_lane, tuple(joined), scratch)
+        unguarded.append(unguarded_uses(original, replacement))
+    return Proof(clobbered, in_every_lane, _joined(unguarded), scratch)
 
 
 def _differing_registers(old: _Run, new: _Run) -> tuple[int, bool]:

@@ -10,7 +10,7 @@ from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
 from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, register_name
-from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, prefixes
+from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, insertion, prefixes
 
 MEMO_LIMIT = 100_000
 LONGEST = 1024  # instructions in a replacement
@@ -92,6 +92,14 @@ class Sites:
         if objection := self._objection(index, previous, proof, live_at=index):
             raise Mismatch(objection)
 
+    def admit(self, index: int, previous: Sequence[int], inserted: tuple[Words, ...]) -> None:
+        """Check moves and waits that come before an instruction, as strictly as a replacement."""
+        verdict = insertion(inserted, self.settings.banks.at(index), 1 in self.settings.expert.at(index))
+        if isinstance(verdict, Difference):
+            raise Mismatch(verdict.description, is_unchecked=verdict.is_unchecked)
+        if objection := self._objection(index, previous, verdict, live_at=index):
+            raise Mismatch(objection)
+
     def _objection(
         self, index: int, previous: Sequence[int], proof: Proof, live_at: int | None = None
     ) -> str:
@@ -115,11 +123,11 @@ class Sites:
                     return f"the new code overwrites {register_name(register)}, which {where} may read"
         for kind, written in enumerate(proof.unguarded):
             if written and (user := registers.user(list(previous), written, kind)) is not None:
-                name = next(
-                    register_name(r) for r in _each(written) if registers.user([user], r, kind) == user
-                )
+                culprit = next(r for r in _each(written) if registers.user([user], r, kind) == user)
                 where = f"{image.name(user)} at {image.addresses[user]:#x}"
-                return f"the new code overwrites {name}, which {ACTIVITIES[kind].description} ({where})"
+                activity, name = ACTIVITIES[kind], register_name(culprit)
+                verb = "uses" if activity.is_writing and not proof.clobbered & culprit else "overwrites"
+                return f"the new code {verb} {name}, which {activity.description} ({where})"
         self.scratch[index] |= proof.scratch
         return ""
 

@@ -28,6 +28,10 @@ def may_be_replaced(instruction: Instruction) -> bool:
     return not is_control and not IS_FILLER[instruction.opcode.id]
 
 
+def obeys_mode(instruction: Instruction) -> bool:
+    return instruction.opcode.unit in (Unit.SALU, Unit.VALU) and bool(FLOAT_FORMAT.search(instruction.name))
+
+
 def stray_instruction(original: Instruction, replacement: Sequence[Instruction]) -> Instruction | None:
     """One that writes no result, feeds no later instruction and restores nothing: likely damaged padding."""
     for place, each in enumerate(replacement):

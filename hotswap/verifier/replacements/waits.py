@@ -23,9 +23,9 @@ def missing_wait(original: Instruction, replacement: Sequence[Instruction], is_e
     return reason or _counters(original, replacement) or _replays(replacement)
 
 
-def unguarded_writes(original: Instruction, replacement: Sequence[Instruction]) -> list[int]:
-    """For each activity, the registers that the replacement writes before it has waited for that to end."""
-    own = writes_of(effects(original))
+def unguarded_uses(original: Instruction, replacement: Sequence[Instruction]) -> list[int]:
+    """For each activity, the registers that it bars and that the replacement uses before waiting for it."""
+    own, ready = writes_of(effects(original)), reads_of(effects(original))
     found = []
     for activity in ACTIVITIES:
         written = 0
@@ -35,6 +35,8 @@ def unguarded_writes(original: Instruction, replacement: Sequence[Instruction]) 
             # The original's own destination was ready, but only for its own kind of instruction.
             is_alike = _counter(instruction) == _counter(original)
             written |= writes_of(effects(instruction)) & ~(own if is_alike or not _counter(original) else 0)
+            if activity.is_writing:
+                written |= reads_of(effects(instruction)) & ~(own | ready)
         found.append(written)
     return found
 

@@ -7,6 +7,7 @@ from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.memory.atomics import atomic
 from hotswap.emulator.semantics.memory.transfers import (
     Addresses,
+    Bytes,
     Lanes,
     Locate,
     active_lanes,
@@ -85,14 +86,26 @@ def _two_addresses(instruction: Instruction) -> Action:
         old = []
         for half, offset in enumerate(offsets):
             addresses = _addresses(wave, register, lanes, offset)
-            if target:
+            if not sources:
                 old.append(wave.lds.read(addresses, size))
-            if sources:
+            elif target:
+                old.append(_exchange(wave, addresses, read_registers(wave, sources[half], lanes)))
+            else:
                 wave.lds.write(addresses, read_registers(wave, sources[half], lanes))
         if target:
             write_registers(wave, target, lanes, np.hstack(old))
 
     return run
+
+
+def _exchange(wave: Wave, addresses: Addresses, data: Bytes) -> Bytes:
+    """Lanes take turns, so each gets what the one before it left at the same address."""
+    old = np.empty_like(data)
+    for lane in range(len(addresses)):
+        turn = slice(lane, lane + 1)
+        old[turn] = wave.lds.read(addresses[turn], data.shape[1])
+        wave.lds.write(addresses[turn], data[turn])
+    return old
 
 
 def _permute(instruction: Instruction) -> Action:

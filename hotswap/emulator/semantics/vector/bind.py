@@ -22,6 +22,7 @@ from hotswap.emulator.semantics.vector.operands import (
     saturates,
     value_reader,
 )
+from hotswap.emulator.semantics.vector.rounding import function_under
 from hotswap.emulator.semantics.vector.table import Operation
 from hotswap.emulator.wave import Wave, lanes_of, mask_of
 from hotswap.isa import EXEC_LO, VCC_LO, Instruction, Operand, Sgpr, Vgpr
@@ -46,6 +47,8 @@ _PACKED_ALIASES |= {"v_sub_u16": "v_sub_nc_u16", "v_sub_i16": "v_sub_nc_i16"}
 class _Step(NamedTuple):
     """One operation on the lanes. An instruction evaluates all its steps before it writes any result."""
 
+    name: str
+    kind: str  # of the first result
     function: Callable[..., Any]
     sources: list[Reader]
     results: list[tuple[Converter, Writer]]
@@ -53,7 +56,8 @@ class _Step(NamedTuple):
 
     def evaluate(self, wave: Wave) -> list[tuple[Writer, Array]]:
         extras = {name: read(wave) for name, read in self.extras.items()}
-        values = self.function(*[read(wave) for read in self.sources], **extras)
+        function = function_under(wave, self.name, self.kind, self.function)
+        values = function(*[read(wave) for read in self.sources], **extras)
         pairs = zip(self.results, values if len(self.results) > 1 else (values,), strict=True)
         return [(write, convert(wave, value)) for (convert, write), value in pairs]
 
@@ -126,7 +130,7 @@ class _Binder:
                 self._result(each, kind, upper) for each, kind in zip(self.destinations, kinds, strict=True)
             ]
         extras = {name: self._extra(name, kinds[0], upper) for name in operation.extras}
-        return _Step(operation.function, sources, results, extras)
+        return _Step(self.name, kinds[0], operation.function, sources, results, extras)
 
     def _source(self, place: int, kind: str) -> Reader:
         name, operand = self.sources[place]
@@ -176,7 +180,8 @@ class _Binder:
         destination, kind = self.destinations[0], operation.results[0]
         if kind == "f32" and isinstance(destination, Vgpr):
             destination = destination.part(half)
-        return _Step(operation.function, sources, [self._result(destination, kind, half)], {})
+        results = [self._result(destination, kind, half)]
+        return _Step(self.name, kind, operation.function, sources, results, {})
 
     def _mixed(self, narrow: str, result: str, upper: bool) -> _Step:
         take = self.modifiers.take
@@ -188,7 +193,8 @@ class _Binder:
             sources.append(
                 value_reader(self._registers(place, kind), kind, upper=take("op_sel", bit), **signs)
             )
-        return _Step(floating.fused, sources, [self._result(self.destinations[0], result, upper)], {})
+        results = [self._result(self.destinations[0], result, upper)]
+        return _Step(self.name, result, floating.fused, sources, results, {})
 
 
 def _read_mask(operand: Operand, wave: Wave) -> Array:

@@ -16,6 +16,7 @@ import numpy as np
 
 from hotswap.emulator.number_formats import BF16, F16, F32, F64, FLOATS, Array, FloatFormat
 from hotswap.emulator.semantics.lookup import Action
+from hotswap.emulator.semantics.vector.rounding import directed, rounding_of
 from hotswap.emulator.wave import FP16_OVFL, WORD, Fault, NotModelled, Wave
 from hotswap.isa import Constant, Instruction, Literal, Operand, Vgpr
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
@@ -146,11 +147,6 @@ def _flushes(wave: Wave, format: FloatFormat, keep: int) -> bool:
     return format is not BF16 and not field & keep
 
 
-def require_nearest_even(wave: Wave, format: FloatFormat) -> None:
-    if wave.hardware_registers[HW_REG_WAVE_MODE] >> (0 if format is F32 else 2) & 3:
-        raise NotModelled("the emulator models no rounding mode but nearest even")
-
-
 def result_converter(modifiers: Modifiers, kind: str) -> Converter:
     """Turn results into codes, applying omod and clamp. Integers keep any excess bits."""
     if kind in FLOATS:
@@ -163,11 +159,12 @@ def result_converter(modifiers: Modifiers, kind: str) -> Converter:
 
 def _float_converter(format: FloatFormat, omod: int, clamp: int) -> Converter:
     def convert(wave: Wave, values: Array) -> Array:
-        require_nearest_even(wave, format)
         if omod:
             values = format.flush(values * _OUTPUT_FACTORS[omod]) + 0.0
         if clamp:
             values = np.where(values > 0, np.minimum(values, 1.0), 0.0)
+        if rounding := rounding_of(wave, format):
+            values = directed(format, values, rounding)
         codes = format.encode(values, format.bits == 16 and saturates(wave))
         if _flushes(wave, format, _KEEP_OUTPUT_DENORMALS):
             sign = 1 << format.bits - 1
