@@ -265,7 +265,8 @@ class Alignment:
             raise Mismatch(
                 f"its link was {had:#x} and is {link:#x}, which {self._old.describe(reader)} reads"
             )
-        self._pair(call + 1, link, None)
+        if self.old.visited[call + 1]:
+            self._pair(call + 1, link, None)
 
     def _transfer(self, old: int, new: int) -> int | None:
         before, after, kind = self._old, self._new, self._old.kinds[old]

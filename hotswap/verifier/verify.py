@@ -67,7 +67,7 @@ def _overlaps(control: Control) -> Iterator[Failure]:
 def _changed_tables(old: Control, new: CodeObject) -> Iterator[Failure]:
     """Words among the code that may be loaded, though no symbol says that they are data."""
     image = old.image
-    for start, end, reader in old.tables:
+    for start, end, reader in old.pointers.tables:
         section = next(each for each in image.object.code_sections if each.address <= start < each.end)
         size = min(end, section.end) - start
         if first_difference(image.object, new, start, size) is not None:

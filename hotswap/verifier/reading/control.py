@@ -13,19 +13,13 @@ from typing import NamedTuple
 
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask
-from hotswap.verifier.reading.addresses import Addresses, Computed, Use
+from hotswap.verifier.reading.addresses import Addresses, Use
 from hotswap.verifier.reading.copies import Copies
 from hotswap.verifier.reading.image import Image, Kind
-from hotswap.verifier.reading.loads import loaded_pointer, loads_from
 from hotswap.verifier.reading.observers import link_observers
+from hotswap.verifier.reading.pointers import Pointer, Pointers
 from hotswap.verifier.reading.returns import Returns
-from hotswap.verifier.reading.tables import (
-    Table,
-    offset_targets,
-    opens_function,
-    reads_as_code,
-    unreached_words,
-)
+from hotswap.verifier.reading.tables import offset_targets
 
 MOST_READINGS = 64
 
@@ -39,21 +33,12 @@ class Landing(NamedTuple):
     outside: int | None = None  # the address that it leads to, if no instruction starts there
 
 
-class Pointer(NamedTuple):
-    """An address within a code section that the program holds as a value."""
-
-    address: int
-    origin: Computed | None  # None if the loader supplies it
-
-
 class Control:
     def __init__(self, image: Image, original: "Control | None", read_links: dict[int, int]) -> None:
         """A rewrite has the data of its `original`, and may be entered wherever that could."""
         self.image, self.addresses, self.copies = image, Addresses(image), Copies(image)
         self._original = original
         self.read_links = read_links  # for each call whose link is more than a way back, what reads it
-        self.named: dict[int, int] = {}  # the addresses that instructions compute, other than to go there
-        self.tables: list[Table] = []
         self.visited = bytearray(len(image))
         self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
         self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
@@ -75,17 +60,14 @@ class Control:
             self._indices(code_object.functions.addresses[code_object.functions.exported].tolist())
         )
         self.exported -= self.kernels
-        self._pointers = [Pointer(address, None) for address in code_object.code_pointers.tolist()]
-        relocations = code_object.relocations[code_object.relocations["defined"]]
-        slots = relocations[["offset", "value"]].tolist()
-        self._slots = {slot: value for slot, value in slots if not image.is_data(value)}
+        self.pointers = Pointers(self)
         if original:
             for start, end in original.image.data[len(image.data) :]:
                 image.mark_data(start, end)
             self.taken.update(self._indices(original.entrances))
-        self._visit([*self.functions, *self.taken])
         for call, observer in read_links.items():
-            self._note_link(call, observer)
+            self.pointers.note_link(call, observer)
+        self._visit([*self.functions, *self.taken])
         while (
             self._follow_pointers()
             or self._widen()
@@ -189,42 +171,22 @@ class Control:
         if jump and not jump.link:
             self.glue.update(jump.instructions)
         if kind == Kind.GET_PC:
-            self._note_address(index, self.addresses.computed(index))
+            found = self.addresses.computed(index)
+            if found.use == Use.TRANSFER:
+                self.resolved[found.user] = found.address
+            else:
+                self.pointers.note(index, found)
         if kind in (Kind.GET_PC, Kind.PREFETCH, Kind.TRAP):
             return [index + 1]
         address = jump.address if jump else self.resolved.get(index)
         targets = [] if address is None else self._indices([address])
         if kind == Kind.SWAP_PC or (jump and jump.link):
             self.callees[index] = targets[0] if targets else None
-            others.append(index + 1)
+            if not image.is_marked(image.end_of(index)):
+                others.append(index + 1)
         elif not targets:
             self.returns.append(index)
         return targets
-
-    def _note_address(self, index: int, found: Computed) -> None:
-        if found.use == Use.TRANSFER:
-            self.resolved[found.user] = found.address
-            return
-        self.named[index] = found.address
-        is_prefetch = found.prefetches or "prefetch" in self.image.name(found.user)
-        if not is_prefetch and not self.image.is_data(found.address & ~3):
-            self._pointers.append(Pointer(found.address, found))
-        elif (
-            found.use == Use.READ
-            and self._slots
-            and (loaded := loaded_pointer(self.image, found, self._slots))
-        ):
-            self._pointers.append(Pointer(loaded.address, loaded))
-
-    def _note_link(self, call: int, observer: int) -> None:
-        """A link that is read is an address like any other, and a jump through it may land anywhere near."""
-        found = self.addresses.link(call, observer)
-        if found.use == Use.TRANSFER:
-            self._pointers.append(Pointer(found.address, None))
-        else:
-            self._note_address(call, found)
-        if found.use == Use.MIXED and any(word in self.image.name(found.user) for word in ("_add", "_sub")):
-            self._mixed.append((found.user, call))
 
     def _widen(self) -> bool:
         """Take every instruction of a function with a computed jump as a possible target."""
@@ -233,6 +195,11 @@ class Control:
         if self._unknown_transfers():
             self.taken |= self._bare
         doubtful = [jump for jump in self.computed_jumps if image.kinds[jump] != Kind.JUMP]
+        # A jump through a link that was changed may land anywhere in the caller.
+        jumpers = {image.function_row(jump) for jump in doubtful}
+        doubtful += [
+            call for call, reader in self.read_links.items() if image.function_row(reader) in jumpers
+        ]
         unknown = {image.function_row(index) for index in self._unknown_transfers()}
         doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]
         fresh = {
@@ -260,51 +227,23 @@ class Control:
         return {jump for jump in self.returns if self.image.words(jump) not in known}
 
     def _follow_pointers(self) -> bool:
-        """Decide which addresses among the code lead to data, and visit the others."""
-        image, pointers, self._pointers = self.image, self._pointers, []
-        doubtful = []
-        for pointer in pointers:
-            index = image.index_at(pointer.address)
-            if index is not None and (index in self.functions or opens_function(image, index)):
-                self._take(pointer)
-                if pointer.origin and pointer.origin.use == Use.READ:
-                    self._note_loads(pointer.origin)
-            else:
-                doubtful.append(pointer)
-        if self._original is None:
-            doubtful = [each for each in doubtful if not (each.origin and self._note_loads(each.origin))]
-        is_callable = None in self.callees.values() or bool(doubtful and self._computed_jumps())
-        for pointer in doubtful:
-            index = image.containing(pointer.address)
-            if image.is_data(pointer.address):
+        """Visit the code that addresses held as values lead to."""
+        pointers, is_rewrite = self.pointers, self._original is not None
+        pending, pointers.pending = pointers.pending, []
+        # Functions come first, since they may hold the transfer that can run the others.
+        if functions := [each for each in pending if pointers.is_function(each.address)]:
+            pointers.pending = [each for each in pending if not pointers.is_function(each.address)]
+            pending = functions
+        unloaded = [each for each in pending if is_rewrite or not pointers.is_loaded(each)]
+        is_callable = None in self.callees.values() or bool(
+            unloaded and not functions and self._computed_jumps()
+        )
+        for pointer in unloaded:
+            if self.image.is_data(pointer.address):
                 continue
-            is_sure = self._original is not None or self.visited[index]
-            if is_sure or reads_as_code(image, index, must_return=not is_callable and bool(self.named)):
+            if is_rewrite or pointers.leads_to_code(pointer, is_callable=is_callable):
                 self._take(pointer)
-            else:
-                reader = pointer.origin.user if pointer.origin else index
-                self._note_table(unreached_words(self, pointer.address, reader))
-        return bool(pointers)
-
-    def _note_loads(self, found: Computed) -> bool:
-        """Returns whether there are any."""
-        image, loads = self.image, loads_from(self.image, found)
-        for reader, address, size in loads:
-            if not image.is_code(address & ~3):
-                continue
-            index = image.containing(address)
-            if size:
-                self.tables.append(Table(address, address + size, reader))
-            elif self.visited[index] and found.steps:
-                self.tables.append(Table(address, image.end_of(image.function_span(index)[-1]), reader))
-            if not image.is_data(address & ~3) and not (size and self.visited[index]):
-                self._note_table(unreached_words(self, address, reader))
-        return bool(loads)
-
-    def _note_table(self, table: Table) -> None:
-        if table.start < table.end:
-            self.tables.append(table)
-            self.image.mark_data(table.start, table.end)
+        return bool(pending)
 
     def _take(self, pointer: Pointer) -> None:
         image, (address, found) = self.image, pointer
@@ -319,10 +258,8 @@ class Control:
         elif not found or not self.visited[image.containing(address)]:
             self.misaligned.add(address)
         if found and found.use == Use.MIXED and self._original is None:
-            is_added_to = any(word in image.name(found.user) for word in ("_add", "_sub", "_mad"))
-            is_function = target is not None and (target in self.functions or opens_function(image, target))
-            is_copied = found.steps and (is_function or "_mov_" in image.name(found.user))
-            if is_added_to or not is_copied:
+            is_whole = self.pointers.is_function(address) or "_mov_" in image.name(found.user)
+            if self.pointers.is_added_to(found) or not (found.steps and is_whole):
                 self._mixed.append((found.user, image.containing(address)))
 
     def _follow_offsets(self) -> bool:

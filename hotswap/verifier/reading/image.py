@@ -103,8 +103,9 @@ class Image:
         return not address % 4 and any(s.address <= address < s.end - 3 for s in self.object.code_sections)
 
     def is_data(self, address: int) -> bool:
-        if not self.is_code(address):
-            return True
+        return not self.is_code(address) or self.is_marked(address)
+
+    def is_marked(self, address: int) -> bool:
         return bool(self._is_data[np.searchsorted(self._word_addresses, address, "right") - 1])
 
     def mark_data(self, start: int, end: int) -> None:

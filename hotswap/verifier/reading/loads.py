@@ -1,12 +1,16 @@
 """Finds the loads whose address is made from one that points among the code."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap.isa import Instruction, Sgpr, Unit, Vgpr, opcode_mask
 from hotswap.isa.hardware import EVERY_SGPR
 from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.image import Image, Kind, decoded
+
+if TYPE_CHECKING:
+    from hotswap.verifier.reading.control import Control
 
 SEARCH_LIMIT = 2000  # instructions from each address
 VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
@@ -21,8 +25,8 @@ class Load(NamedTuple):
     size: int | None  # None if it is indexed
 
 
-def loads_from(image: Image, found: Computed) -> list[Load]:
-    loads = []
+def loads_from(control: "Control", found: Computed) -> list[Load]:
+    image, loads = control.image, []
     stack = [(found.user, found.pair.mask, True)]
     seen: dict[int, int] = {}
     for _ in range(SEARCH_LIMIT):
@@ -42,7 +46,7 @@ def loads_from(image: Image, found: Computed) -> list[Load]:
         if is_read and _CARRIES_ADDRESS[image.opcodes[index]]:
             held |= effects.scalar_writes & EVERY_SGPR | effects.vector_writes << VECTORS
         is_exact &= not effects.scalar_writes & found.pair.mask
-        stack += [(following, held, is_exact) for following in _following(image, index)]
+        stack += [(following, held, is_exact) for following in _following(control, index)]
     return loads
 
 
@@ -55,11 +59,16 @@ def loaded_pointer(image: Image, found: Computed, slots: Mapping[int, int]) -> C
     return None if address is None else Computed(pair, address, (found.user,), Use.KEPT, found.user + 1, 0)
 
 
-def _following(image: Image, index: int) -> list[int]:
-    kind = image.kinds[index]
+def _following(control: "Control", index: int) -> list[int]:
+    image, kind = control.image, control.image.kinds[index]
     found = [] if kind in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END, Kind.PADDING) else [index + 1]
     is_short = kind in (Kind.BRANCH, Kind.JUMP, Kind.CALL)
-    target = image.index_at(image.short_target(index)) if is_short else None
+    address = image.short_target(index) if is_short else control.resolved.get(index)
+    target = None if address is None else image.index_at(address)
+    if target is None and kind == Kind.SWAP_PC:
+        return [*islice(control.functions - control.kernels, SEARCH_LIMIT), *found]
+    if target is None and kind == Kind.SET_PC:
+        return [call + 1 for call in islice(control.callees, SEARCH_LIMIT)]
     return found if target is None else [*found, target]
 
 

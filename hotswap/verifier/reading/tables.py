@@ -79,7 +79,7 @@ def offset_targets(control: "Control") -> set[int]:
     jumpers = {image.function_row(jump) for jump in control.computed_jumps}
     rows: dict[int, set[int]] = {}
     anchors: dict[int, list[int]] = {}
-    for index, address in control.named.items():
+    for index, address in control.pointers.named.items():
         rows.setdefault(address, set()).add(image.function_row(index))
         if not image.is_data(address):
             anchors.setdefault(image.function_row(index), []).append(address)
@@ -107,7 +107,7 @@ def _extents(control: "Control") -> Iterator[tuple[int, int]]:
     """From each address of data that the program has, to the next."""
     code_object = control.image.object
     symbols, relocations = code_object.symbols, code_object.relocations
-    starts = {*control.named.values(), *symbols.addresses[symbols.types == STT_OBJECT].tolist()}
+    starts = {*control.pointers.named.values(), *symbols.addresses[symbols.types == STT_OBJECT].tolist()}
     starts.update(relocations["value"][relocations["defined"]].tolist())
     descriptors = set(code_object.kernels.descriptors.tolist())
     for section in code_object.sections:

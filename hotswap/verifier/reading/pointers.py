@@ -1,0 +1,94 @@
+"""Decides whether an address within a code section, held as a value, leads to code or to data.
+
+Invariant: words that no jump reaches count as code only if nothing is seen to load from them, and either they
+open as a function does, or they are well formed and some transfer of unknown target could run them. All other
+words that the program points to are a table, which a rewrite must leave as it is.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from hotswap.verifier.reading.addresses import Computed, Use
+from hotswap.verifier.reading.loads import loaded_pointer, loads_from
+from hotswap.verifier.reading.tables import Table, opens_function, reads_as_code, unreached_words
+
+if TYPE_CHECKING:
+    from hotswap.verifier.reading.control import Control
+
+
+class Pointer(NamedTuple):
+    address: int
+    origin: Computed | None  # None if the loader supplies it
+
+
+class Pointers:
+    def __init__(self, control: "Control") -> None:
+        self._control, self._image, code_object = control, control.image, control.image.object
+        self.named: dict[int, int] = {}  # the addresses that instructions compute, other than to go there
+        self.tables: list[Table] = []
+        self.pending = [Pointer(address, None) for address in code_object.code_pointers.tolist()]
+        slots = code_object.relocations[code_object.relocations["defined"]][["offset", "value"]].tolist()
+        self._slots = {slot: value for slot, value in slots if not self._image.is_data(value)}
+
+    def note(self, index: int, found: Computed) -> None:
+        image = self._image
+        self.named[index] = found.address
+        if found.prefetches or (found.use == Use.READ and "prefetch" in image.name(found.user)):
+            return
+        if not image.is_data(found.address & ~3):
+            self.pending.append(Pointer(found.address, found))
+        elif found.use == Use.READ and (loaded := loaded_pointer(image, found, self._slots)):
+            self.pending.append(Pointer(loaded.address, loaded))
+
+    def note_link(self, call: int, observer: int) -> None:
+        """A link that is read is an address like any other. What is loaded from just there is an argument."""
+        found = self._control.addresses.link(call, observer)
+        self.note(call, found._replace(use=Use.KEPT) if found.use == Use.TRANSFER else found)
+        for reader, address, size in loads_from(self._control, found):
+            if size and address == self._image.end_of(call) and self._image.is_code(address):
+                self._note_table(Table(address, address + size, reader))
+                self.pending.append(Pointer(address + size, None))
+
+    def is_function(self, address: int) -> bool:
+        index = self._image.index_at(address)
+        return index is not None and (index in self._control.functions or opens_function(self._image, index))
+
+    def is_added_to(self, found: Computed) -> bool:
+        name = self._image.name(found.user)
+        return found.use == Use.MIXED and any(word in name for word in ("_add", "_sub", "_mad"))
+
+    def is_loaded(self, pointer: Pointer) -> bool:
+        """Whether the pointer serves to load from, and not to call. Notes the tables that it reaches."""
+        image, visited, found = self._image, self._control.visited, pointer.origin
+        is_function = self.is_function(pointer.address)
+        if not found or (is_function and found.use != Use.READ and not self.is_added_to(found)):
+            return False
+        loads = loads_from(self._control, found)
+        for reader, address, size in loads:
+            if not image.is_code(address & ~3):
+                continue
+            index = image.containing(address)
+            if size:
+                self.tables.append(Table(address, address + size, reader))
+            elif visited[index] and found.steps:
+                self.tables.append(Table(address, image.end_of(image.function_span(index)[-1]), reader))
+            if not image.is_data(address & ~3) and not (size and visited[index]):
+                self._note_table(unreached_words(self._control, address, reader))
+        return bool(loads) and not visited[image.containing(pointer.address)]
+
+    def leads_to_code(self, pointer: Pointer, *, is_callable: bool) -> bool:
+        """For one that is not loaded from. If it does not, notes the table that it leads to."""
+        image, index = self._image, self._image.containing(pointer.address)
+        if self._control.visited[index] or self.is_function(pointer.address):
+            return True
+        # Another object may call what the loader points to, and only this one's code can read its slot.
+        must_return = not is_callable and bool(self.named)
+        if (is_callable or not pointer.origin) and reads_as_code(image, index, must_return=must_return):
+            return True
+        reader = pointer.origin.user if pointer.origin else index
+        self._note_table(unreached_words(self._control, pointer.address, reader))
+        return False
+
+    def _note_table(self, table: Table) -> None:
+        if table.start < table.end:
+            self.tables.append(table)
+            self._image.mark_data(table.start, table.end)

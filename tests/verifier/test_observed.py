@@ -1,0 +1,61 @@
+"""The release's rewrites of programs that can see their own addresses. The emulator says which are right."""
+
+import numpy as np
+import pytest
+
+import hotswap
+import support
+from hotswap.emulator import Fault, launch
+from support.trace import assert_verifies
+
+DIRECTORY = support.FIXTURES / "released" / "observed"
+REWRITES = sorted(path.name for path in DIRECTORY.glob("*.*.co"))
+# All the others are wrong.
+RIGHT = {
+    "call_reads_pc.trampoline.co",
+    "link_read_after_return.trampoline.co",
+    "mode_write.auto.co",
+    "mode_write.trampoline.co",
+    "offsets_also_called_stripped.trampoline.co",
+    "offsets_from_entry_stripped.trampoline.co",
+    "pointer_compared.trampoline.co",
+    "pointer_returned.trampoline.co",
+    "pointer_spilled.trampoline.co",
+    "self_pointer.trampoline.co",
+}
+
+
+def pair(name):
+    return (DIRECTORY / f"{name.partition('.')[0]}.co").read_bytes(), (DIRECTORY / name).read_bytes()
+
+
+def result(image, stepping):
+    words = np.zeros(128, np.uint32)
+    launch(image, "k", grid=(1, 1, 1), block=32, args=[words], stepping=stepping)
+    return words.tolist()
+
+
+@pytest.mark.parametrize("name", sorted(RIGHT))
+def test_right_rewrite_is_accepted(name):
+    original, rewritten = pair(name)
+    assert result(rewritten, "a0") == result(original, "b0")
+    assert_verifies(original, rewritten)
+
+
+@pytest.mark.parametrize("name", [name for name in REWRITES if name not in RIGHT])
+def test_wrong_rewrite_is_rejected(name):
+    original, rewritten = pair(name)
+    expected = result(original, "b0")
+    try:
+        found = result(rewritten, "a0")
+    except Fault:
+        found = None
+    assert found != expected
+    assert hotswap.verify(original, rewritten).failures
+
+
+def test_kernel_may_run_off_the_end_of_the_code():
+    source = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"
+    sites = ".rept 1500\nds_store_2addr_b32 v0, v0, v1 offset1:32\ns_mov_b32 s0, 0\n.endr\ns_endpgm"
+    original = support.build(f"{sites}\n.kernel empty\n{source}", bss=4)
+    assert_verifies(original, hotswap.rewrite(original, placement="trampoline").data)
