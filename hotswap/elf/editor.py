@@ -20,7 +20,7 @@ from hotswap.elf.kernels import (
     VGPR_BLOCK,
     VGPR_BLOCKS_MASK,
 )
-from hotswap.elf.layout import Layout, Room, growth_room, segment_room
+from hotswap.elf.layout import Layout, Room, front_room, growth_room, segment_room
 from hotswap.elf.metadata import REVISION, SGPR_COUNT, VGPR_COUNT
 from hotswap.elf.moved_symbols import add_local_symbols, move_symbols
 from hotswap.elf.records import SYMBOL, Integers, Section, locate
@@ -36,6 +36,7 @@ class Editor:
         self._code_starts = [section.address for section in obj.code_sections]
         self._copies: dict[int, NDArray[np.uint32]] = {}
         self._appended: tuple[Room, bytes] | None = None
+        self._front = b""
         self._label_names: list[str] = []
         self._label_ranges: list[Integers] = []
         self._sgprs = np.zeros(len(obj.kernels), np.int64)
@@ -92,6 +93,13 @@ class Editor:
         if code:
             self._appended = room, code
 
+    def prepend_code(self, words: ArrayLike) -> None:
+        """Add code that ends where the first code section starts, within `front_room`."""
+        code = np.asarray(words, "<u4").tobytes()
+        if code and len(code) > front_room(self._obj).capacity:
+            raise ValueError(f"no room for {len(code)} bytes before the code")
+        self._front = code
+
     def add_labels(self, names: Sequence[str], addresses: ArrayLike, sizes: ArrayLike) -> None:
         """Name code with local STT_NOTYPE symbols.
 
@@ -111,10 +119,11 @@ class Editor:
 
     def set_entries(self, rows: ArrayLike, addresses: ArrayLike) -> None:
         """Point descriptors at new entries. Their prefetch is capped to end within the entry's section."""
-        entries = np.asarray(addresses, np.int64)
-        if (entries % ENTRY_ALIGNMENT).any():
+        entries, kernels = np.asarray(addresses, np.int64), np.asarray(rows, np.int64)
+        # An entry that the input has misaligned may stay so.
+        if (entries % ENTRY_ALIGNMENT)[entries != self._obj.kernels.entries[kernels]].any():
             raise ValueError(f"a kernel's entry must be aligned to {ENTRY_ALIGNMENT} bytes")
-        self._entries[np.asarray(rows, np.int64)] = entries
+        self._entries[kernels] = entries
 
     def move_code(self, code_map: CodeMap) -> None:
         """Have descriptors, symbols and debug information follow code that was written to new places."""
@@ -141,6 +150,8 @@ class Editor:
                 layout.add_code_section(code)
             else:
                 layout.grow_code(code)
+        if self._front:
+            layout.grow_front(self._front)
         code_sections = sorted((s for s in layout.sections if s.is_code), key=lambda s: s.address)
         self._write_descriptors(layout, code_sections)
         self._write_metadata(layout)

@@ -42,6 +42,7 @@ NEW_SECTION = ".text.hotswap"
 UNLIMITED = ADDRESS_LIMIT
 PAGE, LARGEST_PAGE = 1 << 12, 1 << 21
 CODE_ALIGNMENT = 256
+S_CODE_END = (0xBF9F0000).to_bytes(4, "little")
 
 
 class Room(NamedTuple):
@@ -68,6 +69,24 @@ def growth_room(obj: CodeObject) -> Room | None:
     limit = min((start for start in fixed if start >= code.end), default=address + UNLIMITED)
     capacity = (limit - address) // 4 * 4
     return Room(address, capacity) if capacity > 0 else None
+
+
+def front_room(obj: CodeObject) -> Room:
+    """The unused addresses directly before the first code section, if that opens its segment."""
+    code = obj.code_sections[0]
+    home = _home(obj, code)
+    is_first = (home.address, home.offset) == (code.address, code.offset) and home != obj.loads[0]
+    is_shared = any(segment.offset < code.offset < segment.file_end for segment in obj.segments)
+    if not is_first or is_shared or code.address % 4 or _page_size(obj) > LARGEST_PAGE:
+        return Room(code.address, 0)
+    free = max(segment.end for segment in obj.loads if segment.address < code.address)
+    capacity = max(0, code.address - free) // _front_unit(code) * _front_unit(code)
+    return Room(code.address - capacity, capacity)
+
+
+def _front_unit(code: Section) -> int:
+    """Growing by a multiple of this keeps the section as aligned as it says."""
+    return align(max(code.alignment, 1), 4)
 
 
 def segment_room(obj: CodeObject) -> Room:
@@ -134,6 +153,7 @@ class Layout:
         self._segments = list(obj.segments)
         self._contents = dict(contents)
         self._growth: Buffer = b""
+        self._front: Buffer = b""
         self._new_code: Buffer = b""
 
     def contents(self, number: int) -> Buffer:
@@ -159,6 +179,23 @@ class Layout:
             free = max(s.end for s in self._segments if s.type == PT_LOAD and s != movable)
             page = _page_size(self._obj)
             self._move(movable, align(align(free, page) - movable.address, page))
+
+    def grow_front(self, code: Buffer) -> None:
+        """Put code before the first code section, in `front_room`. This comes after `grow_code`."""
+        section = self.sections[self._obj.code_sections[0].number]
+        added = -(-len(code) // _front_unit(section)) * _front_unit(section)
+        self._front = S_CODE_END * ((added - len(code)) // 4) + code
+        self.sections[section.number] = section._replace(
+            address=section.address - added, size=section.size + added
+        )
+        position = self._obj.segments.index(_home(self._obj, self._obj.code_sections[0]))
+        home = self._segments[position]
+        self._segments[position] = home._replace(
+            address=home.address - added,
+            physical_address=max(0, home.physical_address - added),
+            file_size=home.file_size + added,
+            memory_size=home.memory_size + added,
+        )
 
     def _move(self, moved: Segment, distance: int) -> None:
         for position, segment in enumerate(self._segments):
@@ -210,7 +247,7 @@ class Layout:
         """Assign file offsets and join the parts. This uses the layout up."""
         obj = self._obj
         resized = {n for n, contents in self._contents.items() if len(contents) != self._old_size(n)}
-        if not (resized or self._growth):
+        if not (resized or self._growth or self._front):
             packed = HEADER.pack(*obj.header._replace(flags=self.flags))
             return b"".join(splice(obj.data, [(0, HEADER.size, packed), *self._edits(self._contents)]))
 
@@ -227,7 +264,7 @@ class Layout:
             if section.type == SHT_NOTE and section.file_end <= kept_end:
                 edits.append((section.offset, section.file_end, bytes(section.size)))
 
-        table_offset, gap = self._open_gap(edits)
+        table_offset, gap = self._open_gaps(edits)
         tail = _Tail(kept_end + gap)
         if self._new_code:
             table_offset, table_room = self._place_new_segment(tail)
@@ -263,19 +300,31 @@ class Layout:
                     moving[position] = members
         return moving
 
-    def _open_gap(self, edits: list[tuple[int, int, Buffer]]) -> tuple[int, int]:
-        """Insert the grown code. Returns the offset of the program header table, and the gap's size."""
-        table_offset = self._obj.header.phoff
-        if not self._growth:
-            return table_offset, 0
-        start = self._obj.code_sections[-1].file_end
-        gap = align(len(self._growth), _page_size(self._obj))
-        edits += (start, start, self._growth), (start, start, bytes(gap - len(self._growth)))
+    def _open_gaps(self, edits: list[tuple[int, int, Buffer]]) -> tuple[int, int]:
+        """Insert the grown code. Returns the offset of the program header table, and the gaps' size."""
+        obj, page = self._obj, _page_size(self._obj)
+        after, before = align(len(self._growth), page), align(len(self._front), page)
+        table_offset = obj.header.phoff
+        if after:
+            start = obj.code_sections[-1].file_end
+            edits += (start, start, self._growth), (start, start, bytes(after - len(self._growth)))
+            table_offset = self._shift_offsets(start, after, table_offset)
+        if before:
+            code, added = obj.code_sections[0], len(self._front)
+            edits.append((code.offset, code.offset, bytes(before - added) + self._front))
+            table_offset = self._shift_offsets(code.offset, before, table_offset)
+            offset, home = code.offset + before - added, obj.segments.index(_home(obj, code))
+            self.sections[code.number] = self.sections[code.number]._replace(offset=offset)
+            self._segments[home] = self._segments[home]._replace(offset=offset)
+        return table_offset, after + before
+
+    def _shift_offsets(self, start: int, gap: int, table_offset: int) -> int:
+        """Of all that lies from `start` on. Returns the new offset of the program header table."""
         self.sections = [s._replace(offset=s.offset + gap) if s.offset >= start else s for s in self.sections]
         self._segments = [
             s._replace(offset=s.offset + gap) if s.offset >= start else s for s in self._segments
         ]
-        return table_offset + gap * (table_offset >= start), gap
+        return table_offset + gap * (table_offset >= start)
 
     def _place_new_segment(self, tail: _Tail) -> tuple[int, bytearray]:
         """Returns the offset and the bytes that the segment sets aside for the program header table."""

@@ -33,7 +33,7 @@ class Case(NamedTuple):
 
     def is_true(self, refusal):
         if refusal.rule == "placement":
-            return self.has_no_far_jump and "no SGPR pair is free" in refusal.reason
+            return self.has_no_far_jump and "a chain of branches" in refusal.reason
         addresses = support.addresses(self.source, **self.options)
         return any(
             addresses[label] == refusal.address and words in refusal.reason

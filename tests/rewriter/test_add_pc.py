@@ -96,9 +96,10 @@ def test_long_jump_keeps_the_registers_that_its_target_reads():
     assert walk(verified(build(source, sgprs=108)).data).pairs == {40}
 
 
-def test_long_jump_with_no_free_pair_is_refused():
-    (site,) = refusals(build(f"{jump('end')}\n{BEYOND_REACH}\nend: {reads_all_but()}\ns_endpgm"))
-    assert "no SGPR pair is free" in site.reason
+def test_long_jump_with_no_free_pair_hops_to_its_target():
+    source = f"{jump('end')}\n{BEYOND_REACH}\nend: {reads_all_but()}\ns_endpgm"
+    path = walk(verified(build(source)).data)
+    assert (path.addresses[0], path.pairs) == (addresses(source)["end"], set())
 
 
 @pytest.mark.parametrize("operand", ["s[4:5]", "0x100000"], ids=["register", "out of the code"])

@@ -13,7 +13,6 @@ from rewriter.helpers import (
     memory,
     nops,
     reads_all_but,
-    refusals,
     rewrite,
     routes,
     symbols,
@@ -104,9 +103,11 @@ def test_gateway_does_not_break_up_an_address_computation():
     assert set(range(here, here + 32, 4)) <= set(checked(build(source))[1].addresses)
 
 
-def test_no_room_for_a_gateway_is_refused_with_a_reason():
-    (site,) = refusals(build(f"{PENNED}\n.rept 12000\n{nops(2)}\n{LABEL}\n.endr\ns_endpgm"))
-    assert "room for a gateway" in site.reason
+def test_gateway_with_no_host_goes_before_the_code():
+    data = build(f"{PENNED}\n.rept 12000\n{nops(2)}\n{LABEL}\n.endr\ns_endpgm")
+    result, path = checked(data)
+    assert routes(result) == ["gateway"]
+    assert path.jumps[1][1] < min(memory(data))
 
 
 @pytest.mark.parametrize(("site", "route"), [(SITE, "far"), (PENNED, "gateway")], ids=["plain", "penned"])

@@ -1,5 +1,5 @@
 import pytest
-from rewriter.helpers import BEYOND_REACH, BODY, SITE, nops, refusals, verified, walk
+from rewriter.helpers import BEYOND_REACH, BODY, SITE, nops, verified, walk
 
 from support import build, fixture, words
 from support.trace import assert_kept, assert_rewrites
@@ -74,11 +74,6 @@ def test_prologue_beyond_the_reach_of_a_branch_keeps_the_kernarg_pointer():
     path = walk(verified(build(f"{source}\n{BEYOND_REACH}"), **ON).data)
     assert path.executed == words(f"{PROLOGUE}\n{source}")
     assert path.pairs and 0 not in path.pairs
-
-
-def test_trampoline_refuses_a_kernel_that_starts_by_reading_its_own_address():
-    (site,) = refusals(build("s_get_pc_i64 s[4:5]\ns_endpgm"), **ON)
-    assert "depends on its own address" in site.reason
 
 
 def test_each_kernel_gets_a_prologue_and_no_function_does():

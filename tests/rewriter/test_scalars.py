@@ -10,7 +10,6 @@ from rewriter.helpers import (
     metadata,
     nops,
     reads_all_but,
-    refusals,
     rewrite,
 )
 
@@ -72,13 +71,11 @@ def test_dead_vcc_is_used():
 
 @pytest.mark.parametrize("use", ["s_cbranch_vccz 0", "v_cndmask_b32_e32 v4, v5, v6, vcc_lo"])
 def test_implicit_read_keeps_vcc_live(use):
-    assert refusals(build(f"{FAR_SITE}\n{use}\n{reads_all_but(VCC)}\ns_endpgm\n{BEYOND_REACH}"))
+    assert pairs_at_site(f"{FAR_SITE}\n{use}\n{reads_all_but(VCC)}\ns_endpgm") == set()
 
 
-def test_no_free_pair_is_refused_with_the_site_and_a_reason():
-    (site,) = refusals(kernel("", 102))
-    assert (site.kernel, site.instruction) == ("kernel", SITE)
-    assert "no SGPR pair is free" in site.reason
+def test_site_with_no_free_pair_overwrites_none():
+    assert checked(kernel("", 102))[1].pairs == set()
 
 
 @pytest.mark.parametrize(

@@ -85,11 +85,14 @@ class Placement:
             appended = np.full(self._end - self._start, S_CODE_END, np.uint32)
             if self._pool:
                 first = self._pool.start - self._start
-                appended[first : first + len(self._pool)] = self._pool.build(self._words)
+                front, appended[first : first + self._pool.size] = self._pool.build(self._words)
+                editor.prepend_code(front)
                 self._label_bodies(editor, self._pool.trampolines)
             if self.inline:
                 self.inline.write(self._words, appended, self._start)
                 editor.move_code(self.inline.code_map())
+            if self._pool and self._pool.stubs:
+                self._enter_through_stubs(editor, self._pool.stubs)
             editor.append_code(self._room, appended)
         if self._edits.sites:
             for address, start, length in np.stack(
@@ -135,10 +138,10 @@ class Placement:
             end = self.inline.end
 
         left = self._grown[~self.is_inline[self._owners]]
-        self._pool = Pool(program, self._edits.draft, left, end, self.is_inline) if len(left) else None
+        self._pool = Pool(program, self._edits, left, end, self.is_inline) if len(left) else None
         if self._pool:
             prefetched = int(program.object.kernels.prefetch_bytes.max(initial=0)) // 4
-            self._end = end + len(self._pool) + max(LEAST_GUARD, prefetched)
+            self._end = end + self._pool.size + max(LEAST_GUARD, prefetched)
         elif self.inline and self.inline.needs_guard:
             self._end = end + LEAST_GUARD
         else:
@@ -172,6 +175,12 @@ class Placement:
         return self._program.flow.refusal(
             index, f"its function cannot be laid out in line: {reason}", "placement"
         )
+
+    def _enter_through_stubs(self, editor: Editor, stubs: dict[int, int]) -> None:
+        functions = self._program.functions
+        entries = functions.firsts[functions.of_kernels].tolist()
+        rows = [row for row, entry in enumerate(entries) if entry in stubs]
+        editor.set_entries(rows, [4 * stubs[entries[row]] for row in rows])
 
     def _label_bodies(self, editor: Editor, trampolines: list[Trampoline]) -> None:
         origins = self._program.flow.address(indices([trampoline.first for trampoline in trampolines]))

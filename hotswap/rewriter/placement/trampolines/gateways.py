@@ -3,7 +3,7 @@
 Such a site becomes `s_call_i64`, which takes one word and leaves the site's address in a free pair. It calls
 a *gateway* nearby, which adds a constant and jumps. That lands each site of the gateway's group on a *slot*,
 an `s_branch` to its body, in a table that mirrors the sites' positions. A gateway lives in the dead tail of
-another window, its *host*, so nothing depends on padding.
+another window, its *host*, so nothing depends on padding. Failing that, it takes spare words.
 
 Invariant: the sites of a group share a section and a free pair, and each reaches the gateway. No two slots of
 a page coincide, and each reaches its body.
@@ -41,6 +41,7 @@ class Group:
     body_words: int = 0
     host: Window | None = None
     seat: int = 0  # among the gateways of that host
+    spare_seat: int | None = None  # the address of its gateway, if it has no host
     shift: int = 0  # of its first slot, in its page's table
 
     def slots(self, shift: int) -> list[int]:

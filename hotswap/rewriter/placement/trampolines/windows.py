@@ -6,6 +6,7 @@ address. Its words are overwritten by a jump, and its *body*, the same run in th
 Invariant: windows never overlap and only ever widen. Only a site may be a jump, and it ends its window.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.followers import bound_to, leaders
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
-from hotswap.rewriter.arrays import Flags, Indices, find, indices
+from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices
 from hotswap.rewriter.editing.draft import Draft
 
 SHARED_GAP = 12  # copying this many untouched instructions is cheaper than two more jumps
@@ -39,6 +40,15 @@ class Edge(NamedTuple):
 
     instruction: int
     pairs: int
+
+
+class Located(NamedTuple):
+    """A window that has its final extent. Addresses count words."""
+
+    window: Window
+    address: int
+    resume: int  # the address at which its body goes on
+    length: int  # of its body, without the jump back
 
 
 class Measures(NamedTuple):
@@ -69,7 +79,10 @@ def _movable(program: Program, draft: Draft, is_inline: Flags) -> Flags:
 
 
 class Windows:
-    def __init__(self, program: Program, draft: Draft, sites: Indices, is_inline: Flags) -> None:
+    def __init__(
+        self, program: Program, draft: Draft, sites: Indices, is_inline: Flags, longest_body: int = 0
+    ) -> None:
+        """With `longest_body`, sites share a window only within so many words of the draft."""
         self._program, self._draft = program, draft
         movable = _movable(program, draft, is_inline)
         sites = bound_to(program, sites)
@@ -79,12 +92,16 @@ class Windows:
         self._unnamed_pairs: dict[int, int] = {}
         self._used = bytearray(len(program.code))
         self._starts = program.code.starts.data
+        self._is_opaque = flagged(program.flow.opaque_instructions, len(program.code)).data
 
         # Sites share a window if they are close, and in the same run of instructions that join.
         runs = np.searchsorted(np.flatnonzero(~self._joins), sites, "right")
-        opens = np.append(True, (np.diff(runs) > 0) | (np.diff(sites) > SHARED_GAP + 1))
-        firsts, ends = sites[opens].tolist(), (sites[np.append(opens[1:], True)] + 1).tolist()
-        self.all = [self._claim(Window(first, end)) for first, end in zip(firsts, ends, strict=True)]
+        opens = np.ones(len(sites), np.bool_)
+        opens[1:] = (np.diff(runs) > 0) | (np.diff(sites) > SHARED_GAP + 1)
+        if longest_body:
+            opens[1:] |= np.diff(draft.position(program.code.starts[sites]) // longest_body) > 0
+        firsts, ends = sites[opens].tolist(), (sites[np.roll(opens, -1)] + 1).tolist()
+        self.all = [self.claim(Window(first, end)) for first, end in zip(firsts, ends, strict=True)]
 
     def size(self, window: Window) -> int:
         return self._starts[window.end] - self._starts[window.first]
@@ -125,17 +142,13 @@ class Windows:
             return False
         window.first, window.entry_pairs = entry
         window.end, window.exit_pairs = exit_
-        self._claim(window)
+        self.claim(window)
         return True
 
     def open_new(self, positions: range, words: int) -> Window | None:
         """Move out some plain instructions, only to gain their space."""
-        low, high = np.searchsorted(self._program.code.starts, (positions.start, positions.stop)).tolist()
-        starts, spare = self._program.code.starts, ~np.frombuffer(self._used, np.bool_)[low:high]
-        continues = self._joins[low + 1 : high] & spare[1:] & spare[:-1]
-        # Runs of spare instructions start and stop by turns.
-        turns = low + np.flatnonzero(np.diff(continues, prepend=False, append=False))
-        firsts, lasts = turns[0::2], turns[1::2]
+        starts = self._program.code.starts
+        firsts, lasts = self._unclaimed_runs(positions)
         is_roomy = starts[lasts + 1] - starts[firsts] >= words
         for first, last in zip(firsts[is_roomy].tolist(), lasts[is_roomy].tolist(), strict=True):
             for index in range(first, last + 1, WIDEST_SEARCH):
@@ -145,6 +158,43 @@ class Windows:
                     self.all.append(window)
                     return window
         return None
+
+    def longest_run(self, positions: range, words: int) -> Window | None:
+        """Plain instructions that could move out, unclaimed: about so many words from the end of that run."""
+        starts = self._program.code.starts
+        firsts, lasts = self._unclaimed_runs(positions)
+        if not len(firsts):
+            return None
+        sizes = np.minimum(starts[lasts + 1] - starts[firsts], words)
+        row = np.flatnonzero(sizes == sizes.max())[-1]
+        end = int(lasts[row]) + 1
+        first = bisect_right(self._starts, self._starts[end] - words) - 1
+        return Window(max(first, int(firsts[row])), end)
+
+    def claim_between_pairs(self, run: Window, words: int) -> Window | None:
+        """The most of a run that has a free pair at both ends, if that holds so many words."""
+        self.find_families([run])
+        inside = range(run.first, run.end)
+        entries = (Edge(at, self.pairs_before(run.family, at)) for at in inside[:WIDEST_SEARCH])
+        exits = (Edge(at + 1, self._pairs_after(run.family, at)) for at in inside[::-1][:WIDEST_SEARCH])
+        entry, exit_ = (next((edge for edge in edges if edge.pairs), None) for edges in (entries, exits))
+        if entry is None or exit_ is None:
+            return None
+        window = Window(entry.instruction, exit_.instruction, run.family, entry.pairs, exit_.pairs)
+        return self.claim(window) if self.size(window) >= words else None
+
+    def claim(self, window: Window) -> Window:
+        self._used[window.first : window.end] = b"\1" * (window.end - window.first)
+        return window
+
+    def is_opaque(self, window: Window) -> bool:
+        return self._is_opaque[window.first] != 0
+
+    def pairs_before(self, family: int, index: int) -> int:
+        return self._always_free(family) or aligned_runs(self._program.scalars.free_before(family, index), 2)
+
+    def _pairs_after(self, family: int, index: int) -> int:
+        return self._always_free(family) or aligned_runs(self._program.scalars.free_after(family, index), 2)
 
     def _spread(
         self, entry: Edge, exit_: Edge, entries: Iterator[Edge], exits: Iterator[Edge], words: int
@@ -159,9 +209,16 @@ class Windows:
                 return None
         return entry, exit_
 
-    def _claim(self, window: Window) -> Window:
-        self._used[window.first : window.end] = b"\1" * (window.end - window.first)
-        return window
+    def _unclaimed_runs(self, positions: range) -> tuple[Indices, Indices]:
+        """The first and last instructions of each run of several that could be one window."""
+        starts = self._program.code.starts
+        low, high = (bisect_left(self._starts, bound) for bound in (positions.start, positions.stop))
+        high -= bool(high < len(starts) and starts[high] > positions.stop)
+        spare = ~np.frombuffer(self._used, np.bool_)[low:high]
+        continues = self._joins[low + 1 : high] & spare[1:] & spare[:-1]
+        # Runs of spare instructions start and stop by turns.
+        turns = low + np.flatnonzero(np.diff(continues, prepend=False, append=False))
+        return turns[0::2], turns[1::2]
 
     def _always_free(self, family: int) -> int:
         if family not in self._unnamed_pairs:
@@ -169,17 +226,15 @@ class Windows:
         return self._unnamed_pairs[family]
 
     def _entries(self, window: Window) -> Iterator[Edge]:
-        always, scalars = self._always_free(window.family), self._program.scalars
         for first in range(window.first, window.first - WIDEST_SEARCH, -1):
-            if pairs := always or aligned_runs(scalars.free_before(window.family, first), 2):
+            if pairs := self.pairs_before(window.family, first):
                 yield Edge(first, pairs)
             if not self._joins[first] or self._used[first - 1]:
                 return
 
     def _exits(self, window: Window) -> Iterator[Edge]:
-        always, scalars = self._always_free(window.family), self._program.scalars
         for end in range(window.end, window.end + WIDEST_SEARCH):
-            if pairs := always or aligned_runs(scalars.free_after(window.family, end - 1), 2):
+            if pairs := self._pairs_after(window.family, end - 1):
                 yield Edge(end, pairs)
             if not self._joins[end] or self._used[end]:
                 return
