@@ -112,6 +112,7 @@ A0_ONLY = {
     "isfirst": ("first", "s_barrier_signal_isfirst %s", -3, -1),
     "addtid": ("16 bits", "s_mov_b32 m0, %s\nds_store_addtid_b32 v0", 0x10000, 0xFF00),
     "E5M3": ("E5M3", "v_cvt_f32_fp8_e64 v2, v0 %s", "clamp", ""),
+    "endless sleep": ("time limit", "s_monitor_sleep %s", "0x8000", "0x7fff"),
     "add to PC": ("unreliable", "%s", "s_add_pc_i64 0", ""),
     "scalar scratch base": ("scratch base", "s_mov_b64 s[4:5], src_flat_scratch_base_%s", "hi", "lo"),
     "vector scratch base": ("scratch base", "v_mov_b64 v[2:3], %s", "src_flat_scratch_base_lo", "s[2:3]"),

@@ -158,3 +158,21 @@ def test_a_relative_move_past_the_registers_faults():
 def test_a_modifier_that_is_not_modelled_is_refused():
     with pytest.raises(NotModelled, match="clamp"):
         execute("v_add_nc_u64 v[0:1], v[2:3], v[4:5] clamp")
+
+
+@pytest.mark.parametrize(
+    ("bits", "operands", "table"),
+    [
+        (4, "v[8:9], v2, v4", lambda a, b, c, d: a << 32 | c),
+        (6, "v[8:10], v2, v[4:5]", lambda a, b, c, d: a << 64 | d << 32 | c),
+        (8, "v[8:11], v[2:3], v[4:5]", lambda a, b, c, d: b << 96 | a << 64 | d << 32 | c),
+    ],
+)
+def test_nibbles_pick_elements_of_a_table(bits, operands, table):
+    wave = execute(f"v_perm_pk16_b{bits}_u4 {operands}, v[6:7]", **SOURCES, v6=B[::-1], v7=C[::-1])
+    for lane in LANES:
+        elements = table(*(values[lane] for values in SOURCES.values()))
+        nibbles = f"{C[31 - lane]:08x}{B[31 - lane]:08x}"[::-1]
+        expected = [(elements >> bits * int(nibble, 16)) % 2**bits for nibble in nibbles]
+        result = int.from_bytes(wave.vgprs[8:12, lane].tobytes(), "little")
+        assert [(result >> bits * place) % 2**bits for place in range(16)] == expected

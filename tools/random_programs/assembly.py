@@ -5,7 +5,7 @@ A trick returns lines for the kernel, and gives the writer whatever lies outside
 
 from random import Random
 
-from random_programs.assembly_writer import Pair, Writer
+from random_programs.assembly_writer import SITES, Pair, Writer
 from random_programs.program import FAR_BYTES, Program
 
 # Constants that read as s_clause, ds_store_2addr_b32, s_setreg_b32, s_add_pc_i64, v_nop and v_mov_b32.
@@ -24,7 +24,7 @@ TABLE_WORDS = 8
 
 DESCRIPTOR = """\
 .p2align 6
-.amdhsa_kernel k
+.amdhsa_kernel {}
 .amdhsa_next_free_vgpr 32
 .amdhsa_next_free_sgpr 100
 .amdhsa_user_sgpr_kernarg_segment_ptr 1
@@ -174,15 +174,34 @@ def link_value(writer: Writer) -> list[str]:
 
 
 def function_table(writer: Writer) -> list[str]:
-    """Functions that only a table leads to, directly behind one that is called by name."""
+    """Functions that a table leads to, directly behind one that grows."""
     link, target, neighbour = writer.link(), writer.pair(), writer.label("f")
     names = [writer.label("f") for _ in range(2)]
     functions = [_leaf(writer, name, link) for name in names]
-    if writer.choose("function table", "behind the kernel", "behind a function") == "behind the kernel":
+    calls = []
+    # Any other way into a function hides that nothing accounts for it.
+    other_way = writer.choose("other way in", "none", "a call", "a call", "a loop")
+    if other_way == "a call":
+        calls = [f"s_call_i64 {link}, {name}" for name in names]
+    elif other_way == "a loop":
+        loop = f"s_cmp_eq_u32 s6, 0\ns_cbranch_scc1 {names[1]}"
+        functions[1] = writer.function(names[1], loop, writer.work(), f"s_set_pc_i64 {link}")
+
+    form = writer.choose("function table behind", "the kernel", "another kernel", "a local", "an export")
+    lines = []
+    if form == "the kernel":
         writer.after[:0] = functions
-        lines = []
+        lines = calls
+    elif form == "another kernel":
+        start = ["s_mov_b64 s[2:3], 0\ns_mov_b32 s6, 1\nv_mov_b32 v1, 0\nv_mov_b32 v2, 0", SITES[0]]
+        kernel = writer.function(neighbour, *start, *calls, "s_endpgm")
+        writer.place(f".globl {neighbour}\n.p2align 8", kernel, *functions)
+        writer.constants.append(DESCRIPTOR.format(neighbour))
     else:
-        writer.place(_leaf(writer, neighbour, link), *functions)
+        export = f".globl {neighbour}\n.protected {neighbour}" if form == "an export" else ""
+        saved = writer.pair()
+        body = [f"s_mov_b64 {saved}, {link}", writer.work(), *calls, f"s_mov_b64 {link}, {saved}"]
+        writer.place(export, writer.function(neighbour, *body, f"s_set_pc_i64 {link}"), *functions)
         lines = [writer.call(link, neighbour)]
     return [*lines, _look_up(writer, target, names), f"s_swap_pc_i64 {link}, {target}"]
 
@@ -253,7 +272,7 @@ def generate(random: Random) -> Program:
         *writer.relocated,
         ".rodata\n.p2align 3\nanchor: .quad 0",
         *writer.constants,
-        DESCRIPTOR,
+        DESCRIPTOR.format("k"),
     ]
     flags = ("-Wl,--strip-all",) if random.random() < 0.5 else ()
     return Program("\n".join(source), ".s", flags, tuple(sorted(writer.features)))

@@ -84,6 +84,14 @@ ANYWHERE = {
         "$x += __atomic_load_n(o + ($y & 31), __ATOMIC_ACQUIRE);",
         "__atomic_fetch_add(o + 96 + ($y & 31), $x, __ATOMIC_RELEASE);",
     ],
+    # Between sites, and with the follower that LLVM 22 does not know to give it.
+    "perm-hazard": [
+        '{ VECTOR(u, 2) r = {$y, $z}; __asm__ volatile("v_nop\\nds_store_2addr_b32 %1, %2, %3 offset1:32\\n'
+        f"v_perm_pk16_b4_u4 %0, %2, %3, %0\\n{follower}\\n"
+        'ds_store_2addr_b32 %1, %3, %2 offset0:64 offset1:96\\ns_wait_dscnt 0"'
+        ' : "+&v"(r) : "v"(p), "v"($y), "v"($z) : "memory"); $x += r.x ^ r.y; }'
+        for follower in ("v_nop", "v_mov_b32 %2, %2")
+    ],
 }
 
 
@@ -126,6 +134,7 @@ CONVERGED = {
         " (VECTOR(int, 8)){2 << 16 | UNIFORM($y) & 0xffff, 64 << 16, 1 << 16, 64 << 16, 0, 64, 0, 0}, 0);"
         ' __asm__ volatile("s_wait_tensorcnt 0" ::: "memory"); $x += p[32 * $byte];'
     ],
+    "monitor-sleep": ['__asm__ volatile("s_monitor_sleep 0x8000");'],
     "barrier-isfirst": [
         '__asm__ volatile("s_barrier_signal_isfirst -3\\ns_barrier_wait -3\\ns_cmp_eq_u32 0, 0" ::: "scc");',
         "$x += AMD(s_barrier_signal_isfirst)(-1); AMD(s_barrier_wait)(-1);",

@@ -20,6 +20,7 @@ from hotswap.emulator.wave import (
 from hotswap.isa import FINISHES_LATE, M0, Constant, Instruction, Unit, Vgpr, slots_after
 
 _MULTICAST_MASK = 0xFFFF
+_NO_TIME_LIMIT = 0x8000
 _NOPS_BEFORE_MODE_WRITE = 2
 _JUMPS = ("s_branch", "s_set_pc_i64", "s_call_i64", "s_get_pc_i64")
 _ADDS_TO_PC = ("s_add_nc_u64", "s_sub_nc_u64", "s_add_co_u32", "s_add_co_ci_u32")
@@ -68,6 +69,11 @@ _ERRATA = (
         "v_cvt_(pk_fp8_f32|sr_fp8_f32|f32_fp8)",
         "A0 has no E5M3 conversions",
         lambda conversion, _: conversion.modifier("clamp"),
+    ),
+    Erratum(
+        "s_monitor_sleep",
+        "on A0 an s_monitor_sleep needs a time limit",
+        lambda sleep, _: sleep.immediate("simm16") & _NO_TIME_LIMIT,
     ),
     Erratum("s_add_pc_i64", "s_add_pc_i64 is unreliable on A0"),
     Erratum(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hotswap.emulator.number_formats import Array
+from hotswap.emulator.number_formats import Array, pack, unpack
 from hotswap.emulator.semantics.vector.table import Function, Table, for_kinds, operations
 from hotswap.emulator.wave import WORD
 from hotswap.isa.hardware import LANES
@@ -62,6 +62,17 @@ def _permute_bytes(high: Array, low: Array, selectors: Array) -> Any:
     constant = np.where(selector == 12, 0, 0xFF)
     picked = np.where(selector < 8, pair >> 8 * (selector & 7), np.where(selector < 12, sign, constant))
     return ((picked & 0xFF) << places).sum(axis=0)
+
+
+def _look_up(bits: int, high: Array, low: Array, selectors: Array) -> Any:
+    """Each of 16 nibbles picks one of the 16 elements that the first two sources hold together."""
+    table = unpack(np.concatenate([_words(low), _words(high)]), bits)
+    return pack(np.take_along_axis(table, unpack(_words(selectors), 4), axis=0), bits)
+
+
+def _words(source: Array) -> Array:
+    """A row for each register of a u32 or a u64."""
+    return np.array([source & WORD, source >> 32] if source.dtype == np.uint64 else [source], np.uint32)
 
 
 def _fields(a: Array, bits: int, signed: int = 0) -> Any:
@@ -209,6 +220,9 @@ OPERATIONS: Table = {
         ashr_pk_i8_i32=lambda a, b, n: _saturated_pair(-128, 127, 8, a >> (n & 31), b >> (n & 31)),
         ashr_pk_u8_i32=lambda a, b, n: _saturated_pair(0, 255, 8, a >> (n & 31), b >> (n & 31)),
     ),
+    **operations("u32 u32 u64 -> words", perm_pk16_b4_u4=partial(_look_up, 4)),
+    **operations("u32 u64 u64 -> words", perm_pk16_b6_u4=partial(_look_up, 6)),
+    **operations("u64 u64 u64 -> words", perm_pk16_b8_u4=partial(_look_up, 8)),
     **operations("u16 u16 u16 -> u16", "bitop3", bitop3_b16=_truth_table),
     **operations("u32 u32 u32 -> u32", "bitop3", bitop3_b32=_truth_table),
     **for_kinds(
