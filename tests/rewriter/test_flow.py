@@ -106,7 +106,8 @@ def test_indirect_transfer_does_not_hinder_another_function(transfer):
 
 
 def test_standard_call_and_return_do_not_hinder_their_own_function():
-    source = f"s_endpgm\n.function f\ns_swap_pc_i64 s[30:31], s[4:5]\n{SITE}\n{SITE}\n{RETURN}"
+    call = "s_mov_b64 s[40:41], s[30:31]\ns_swap_pc_i64 s[30:31], s[4:5]\ns_mov_b64 s[30:31], s[40:41]"
+    source = f"s_endpgm\n.function f\n{call}\n{SITE}\n{SITE}\n{RETURN}"
     assert len(checked(build(source), addresses(source)["f"])[1].jumps) == 2
 
 

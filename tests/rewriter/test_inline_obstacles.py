@@ -21,7 +21,7 @@ from rewriter.inline_helpers import (
 
 import hotswap
 
-FAR = [".function gap", RETURN, BEYOND_REACH]
+FAR = [".function gap", "s_endpgm", BEYOND_REACH]
 OBSTACLES = {
     "computed jump": kernel("stuck", SITE, "s_cbranch_execnz on", "s_set_pc_i64 s[8:9]", "on:"),
     "branches out of the object's code": kernel("stuck", SITE, "s_cbranch_execz 30000"),

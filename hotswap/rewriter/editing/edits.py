@@ -8,7 +8,7 @@ from hotswap.errors import RefusedSite
 from hotswap.isa import UNITS, Unit
 from hotswap.options import Options
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Indices, flagged, indices
+from hotswap.rewriter.arrays import Indices, find, flagged, indices
 from hotswap.rewriter.editing.workbench import Workbench
 from hotswap.rewriter.patching.memo import Patched, patcher
 from hotswap.rewriter.rule import Rule
@@ -44,7 +44,14 @@ class Edits:
             self._program.flow.refusal(index, outcome.refusal, outcome.rules[0])
             for index, outcome in zip(patched.sites[is_refused].tolist(), outcomes, strict=True)
         ]
+        refused += self._contested()
         return sorted(refused + self._refused_by_passes, key=lambda site: site.address)
+
+    def _contested(self) -> list[RefusedSite]:
+        flow = self._program.flow
+        sites = np.concatenate([self.draft.sites, self.jumps])
+        reason = "these words need a rewrite if they are code, but a load may read them as data"
+        return [flow.refusal(index, reason) for index in sites[find(flow.contested, sites) >= 0].tolist()]
 
     def warnings(self) -> list[str]:
         """Each once, with the number of sites that it concerns."""

@@ -5,7 +5,7 @@ reads or changes them, unless they read as code and there is a way in that canno
 whose target is not known is one of three things:
 
 - a call, which goes to a function or to an address that the code takes;
-- a return, through a pair that calls link with;
+- a return, through a pair that is shown to hold a link;
 - a computed jump, which makes its own function *opaque*: any of its instructions may be the target.
 """
 
@@ -15,12 +15,11 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.errors import Refused
-from hotswap.rewriter.analysis.control.computed_jumps import is_return
 from hotswap.rewriter.analysis.control.destinations import Destinations, find_destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.reachability import Reachability, find_reachable
 from hotswap.rewriter.analysis.control.text import Text
-from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged
+from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged
 
 MOST_SCANS = 64  # each one follows branches over data that put the previous scan out of step
 
@@ -43,6 +42,8 @@ class Flow:
         self.sources, self.targets = found.edges
         self.unknown_transfers, self.is_closed = found.unknown_transfers, found.is_closed
         self.opaque, self.opaque_instructions = found.opaque, found.opaque_instructions
+        self._returns, self.observed_calls = found.links.returns, found.links.observed_calls
+        self.is_wild, self.contested = found.is_wild, found.contested
 
     def select(self, opcodes: Flags) -> Indices:
         """The reachable instructions with these opcodes."""
@@ -50,13 +51,14 @@ class Flow:
         return found[self.reachable[found]]
 
     def is_return(self, jumps: Indices) -> Flags:
-        return is_return(self._listing, self.falls, self.reachable, jumps)
+        return find(self._returns, jumps) >= 0
 
     @cached_property
     def is_label(self) -> Flags:
         """Whether control can arrive other than from the instruction before."""
         labels = flagged(np.concatenate([self.targets, self.entries, self.taken]), len(self.code))
         labels[self.opaque_instructions] = True
+        labels[self.contested] = labels[self.contested + 1] = True
         return labels
 
 

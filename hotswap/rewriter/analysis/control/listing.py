@@ -35,6 +35,11 @@ class Listing:
         kinds = TRANSFERS.take(self._notable_opcodes)
         self._transfers, self._transfer_kinds = self._notable.compress(kinds), kinds.compress(kinds)
 
+        # A call of the very next instruction does exactly what s_get_pc_i64 does.
+        calls = np.flatnonzero(self._transfer_kinds == Transfer.CALL)
+        in_place = calls[self.code.branch_offset(self._transfers[calls]) == 0]
+        self._transfer_kinds[in_place] = self.kinds[self._transfers[in_place]] = Transfer.GET_PC
+
     def address(self, instructions: Indices) -> Indices:
         return self.text.addresses(self.code.starts[instructions])
 

@@ -9,7 +9,19 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from hotswap.isa import SCC_BIT, Code, Constant, Effects, Instruction, Literal, Sgpr, Unit, decode, effects
+from hotswap.isa import (
+    NULL,
+    SCC_BIT,
+    Code,
+    Constant,
+    Effects,
+    Instruction,
+    Literal,
+    Sgpr,
+    Unit,
+    decode,
+    effects,
+)
 from hotswap.rewriter.analysis.control.transfers import TRANSFERS, Transfer
 from hotswap.rewriter.arrays import Flags
 
@@ -32,6 +44,7 @@ ARITHMETIC: dict[str, Callable[[int, int, int], int]] = {
     "s_mov_b32": lambda a, *_: a,
 }
 CARRIES = {"s_add_co_u32", "s_sub_co_u32", "s_add_co_ci_u32", "s_sub_co_ci_u32"}
+COPIES = ("s_mov_", "s_cselect", "s_cmp", "v_mov_", "v_cndmask", "v_cmp", "v_writelane")
 
 
 class PcValue(NamedTuple):
@@ -45,10 +58,11 @@ class PcValue(NamedTuple):
     is_read_from: bool = False  # a load or a prefetch goes through the pair, so it is no jump target
     is_variable: bool = False  # something unknown is then added to it, or may be
     prefetches: tuple[int, ...] = ()  # the s_prefetch_inst that use it as a base
+    load: int | None = None  # the first instruction that reads memory through it
 
 
 @lru_cache(maxsize=1 << 14)
-def _decoded(words: tuple[int, ...]) -> tuple[Instruction, Effects]:
+def decoded(words: tuple[int, ...]) -> tuple[Instruction, Effects]:
     instruction = decode(words)
     return instruction, effects(instruction)
 
@@ -102,9 +116,15 @@ class _Registers(dict[int, int]):
         return destination, ARITHMETIC[instruction.name](first, last, self.get(SCC_BIT, 0))
 
 
+def _only_copies(instruction: Instruction, pair: Sgpr) -> bool:
+    """Whether it copies, selects or compares the pair, and so makes no new address of it."""
+    parts = (instruction,) if "v_dual_dot2" in instruction.name else instruction.components
+    return all(part.name.startswith(COPIES) for part in parts if effects(part).scalar_reads & pair.mask)
+
+
 def follow(code: Code, start: int, counter: int, first: int, is_label: Flags | None) -> PcValue | None:
     """Follow the value `counter`, which instruction `start` leaves in a pair, from instruction `first` on."""
-    pair = _decoded(code.words_of(start))[0].operands[0]
+    pair = decoded(code.words_of(start))[0].operands[0]
     if not isinstance(pair, Sgpr) or pair.count != 2:
         return None
     known = _Registers()
@@ -115,11 +135,11 @@ def follow(code: Code, start: int, counter: int, first: int, is_label: Flags | N
             break
         if index >= max(first, *found.prefetches[-1:], 0) + LONGEST:
             break
-        instruction, effect = _decoded(code.words_of(index))
+        instruction, effect = decoded(code.words_of(index))
         transfer = TRANSFERS[instruction.opcode.id]
         goes_there = transfer in (Transfer.SET_PC, Transfer.SWAP_PC) and instruction.operands[-1] == pair
         if goes_there and not found.prefetches:
-            return found._replace(transfer=index)
+            return found if found.is_variable else found._replace(transfer=index)
         if transfer not in (Transfer.NONE, Transfer.GET_PC, Transfer.PREFETCH):
             break
         reads, writes = effect.scalar_reads & pair.mask, effect.scalar_writes & pair.mask
@@ -129,15 +149,32 @@ def follow(code: Code, start: int, counter: int, first: int, is_label: Flags | N
         if found.prefetches and (reads or writes):
             return found
         if reads and instruction.opcode.unit in (Unit.SMEM, Unit.VMEM):
-            return found._replace(is_read_from=True)
+            return found._replace(is_read_from=True, load=index)
         if instruction.name == "s_sext_i32_i16" and instruction.operands == (pair.part(1, 1),) * 2:
             continue  # canonicalises the address
         is_known = known.run(instruction, effect.scalar_writes)
-        if reads and writes and is_known:
+        if reads and writes and is_known and not found.is_variable:
             address = (known[pair.index] | known[pair.index + 1] << 32) % ADDRESS_SPACE
             found = found._replace(address=address, steps=(*found.steps, index))
         elif reads or writes:
-            is_copy = instruction.name.startswith(("s_mov", "v_mov"))
-            return found._replace(is_variable=bool(reads) and not (is_copy and found.steps))
+            is_copy = bool(found.steps) and _only_copies(instruction, pair)
+            found = found._replace(is_variable=found.is_variable or (bool(reads) and not is_copy))
+            if not (reads and writes):
+                return found
     # A bare program counter is of no use, so its arithmetic lies beyond what was followed.
-    return found._replace(is_variable=not found.steps and not found.prefetches)
+    return found._replace(is_variable=found.is_variable or not (found.steps or found.prefetches))
+
+
+def loaded_range(code: Code, found: PcValue) -> range:
+    """The addresses that its load reads. Where a register is added to them, it is empty, at their base."""
+    if found.load is None:
+        return range(found.address, found.address)
+    words = code.words_of(found.load)
+    load = decoded(words)[0]
+    is_scalar = load.opcode.unit == Unit.SMEM
+    offset = words[1] & 0xFFFFFF if is_scalar else words[-1] >> 8
+    first = found.address + (offset - (1 << 24) if offset >> 23 else offset)
+    result = load.operands[0]
+    if is_scalar and load["soffset"] == NULL and isinstance(result, Sgpr) and not found.is_variable:
+        return range(first, first + 4 * result.count)
+    return range(first, first)

@@ -11,8 +11,10 @@ import numpy as np
 
 from hotswap.rewriter.analysis.control.computed_jumps import opaque_functions, whole_functions
 from hotswap.rewriter.analysis.control.destinations import Destinations
+from hotswap.rewriter.analysis.control.links import Links, find_links
 from hotswap.rewriter.analysis.control.listing import Listing
-from hotswap.rewriter.analysis.control.orphans import orphans
+from hotswap.rewriter.analysis.control.orphans import is_senseless, orphans
+from hotswap.rewriter.analysis.control.references import References, has_prologue
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
 
@@ -26,70 +28,103 @@ class Edges(NamedTuple):
     targets: Indices
 
 
-class TakenAddresses(NamedTuple):
-    """A row for each address that code computes and keeps, so that it may later be jumped to."""
-
-    takers: Indices
-    addresses: Indices
-    instructions: Indices  # -1 for data, or where none starts
-
-
 class Reachability(NamedTuple):
     reachable: Flags
     entries: Indices  # where control may come from outside the object
     taken: Indices  # instructions whose address is kept, in a register or in data
     edges: Edges  # the transfers that can run and whose destination is known
     unknown_transfers: Indices  # the others that can run
+    links: Links
     opaque: Indices  # functions
     opaque_instructions: Indices
+    contested: Indices  # instructions that may run, and that a load may read: they must not change
     is_closed: bool  # every transfer has a known destination
+    is_wild: bool  # some transfer that can run is *wild*: it has no known destination, and is no return
     unscanned: Indices  # positions that control may reach, but at which this listing starts no instruction
 
 
 def find_reachable(listing: Listing, destinations: Destinations) -> Reachability:
-    functions = listing.functions
-    pointers = listing.index_at(listing.object.code_pointers)
-    pointers = pointers[pointers >= 0]
-    named = functions.firsts[functions.is_named] if functions.is_named.any() else functions.firsts
-    entries = distinct(named, pointers)
+    functions, falls = listing.functions, destinations.falls
     is_closed = bool((find(destinations.transfers, listing.of_kind(*INDIRECT)) >= 0).all())
-    kept = _taken_addresses(listing, destinations, is_closed)
-    leads = _leads(destinations, kept)
+    references = References(listing, destinations, is_closed)
+    leads = _leads(destinations, references)
+    named = functions.firsts[functions.is_named] if functions.is_named.any() else functions.firsts
 
-    opaque = opaque_instructions = indices()
+    # Ways into words that are shown to be code, and into those that only read as code.
+    pointed = references.pointers[has_prologue(listing, references.pointers)]
+    guessed = opaque = opaque_instructions = indices()
     while True:
-        reachable = _reach(listing, destinations.stops, distinct(entries, opaque_instructions), leads)
-        taken = distinct(kept.instructions[(kept.instructions >= 0) & reachable[kept.takers]], pointers)
+        shown = reachable = _reach(listing, destinations.stops, distinct(named, pointed), leads)
+        if len(guessed) or len(opaque):
+            starts = distinct(named, pointed, guessed, opaque_instructions)
+            reachable = _reach(listing, destinations.stops, starts, leads)
         edges, unknown = _sort_transfers(listing, destinations, reachable)
-        ways_in = distinct(edges.targets, entries, taken)
-        now_opaque = distinct(opaque, opaque_functions(listing, destinations, reachable, unknown, ways_in))
-        if len(now_opaque) > len(opaque):
-            opaque, opaque_instructions = now_opaque, whole_functions(listing, now_opaque)
-        elif len(hidden := _hidden_entries(listing, destinations, reachable, unknown)):
-            pointers, entries = distinct(pointers, hidden), distinct(entries, hidden)
-        else:
-            unscanned = _unscanned(listing, destinations, kept, reachable)
-            return Reachability(
-                reachable, entries, taken, edges, unknown, opaque, opaque_instructions, is_closed, unscanned
-            )
+        taken = distinct(references.kept(reachable), pointed, guessed)
+        apart = taken[~(reachable & falls)[taken - 1]] if len(taken) else taken
+        links = find_links(listing, destinations, reachable, distinct(named, apart), unknown)
+        wild = unknown[(find(links.returns, unknown) < 0) & (listing.kinds[unknown] > Transfer.CALL)]
+
+        found = references.code(reachable, wild)
+        if len(found := found[~shown[found] & (listing.kinds[found] != Transfer.FILL)]):
+            pointed = distinct(pointed, found)
+            continue
+        if len(wild):
+            taken = distinct(taken, references.callable(reachable))
+        data = references.data(shown, reachable)
+        ways_in = distinct(edges.targets, named, taken)
+        # An observed link may be what a wild transfer goes to, after any arithmetic.
+        callers = functions.of(links.observed_calls) if len(wild) else indices()
+        now_opaque = opaque_functions(listing, destinations, reachable, wild, ways_in)
+        if len(now_opaque := distinct(opaque, now_opaque, callers)) > len(opaque):
+            opaque, whole = now_opaque, whole_functions(listing, now_opaque)
+            opaque_instructions = distinct(opaque_instructions, whole[find(data, whole) < 0])
+            continue
+        may_enter = bool(len(wild)) or references.has_readable_pointers
+        hidden, doubtful = _hidden_entries(listing, destinations, reachable, data, bool(len(wild)), may_enter)
+        if len(hidden):
+            is_sure = has_prologue(listing, hidden)
+            pointed = distinct(pointed, hidden[is_sure])
+            guessed = guessed if is_sure.any() else distinct(guessed, hidden)
+            continue
+        if not len(wild):
+            doubtful = doubtful[find(references.only_stored, doubtful) >= 0]
+        if len(doubtful):
+            guessed = distinct(guessed, doubtful)
+            continue
+        after_calls = _straight_runs(destinations, links.data_calls + 1, ways_in)
+        contested = distinct(data, after_calls, references.loaded(reachable))
+        return Reachability(
+            reachable=reachable,
+            entries=distinct(named, pointed, guessed, references.pointers[reachable[references.pointers]]),
+            taken=taken,
+            edges=edges,
+            unknown_transfers=unknown,
+            links=links,
+            opaque=opaque,
+            opaque_instructions=opaque_instructions,
+            contested=contested[reachable[contested]],
+            is_closed=is_closed,
+            is_wild=bool(len(wild)),
+            unscanned=_unscanned(listing, destinations, references, reachable, bool(len(wild))),
+        )
 
 
-def _taken_addresses(listing: Listing, destinations: Destinations, is_closed: bool) -> TakenAddresses:
-    values = [value for value in destinations.pc_values if value.transfer is None and not value.is_read_from]
-    if is_closed:  # A bare copy of the program counter can then never become a destination.
-        values = [value for value in values if value.steps]
-    addresses = indices([value.address for value in values])
-    instructions = np.where(listing.is_data(addresses), -1, listing.index_at(addresses))
-    return TakenAddresses(indices([value.start for value in values]), addresses, instructions)
-
-
-def _leads(destinations: Destinations, kept: TakenAddresses) -> Edges:
+def _leads(destinations: Destinations, references: References) -> Edges:
     """If the source of one of these can run, so can its target."""
-    sources = np.concatenate([destinations.transfers, kept.takers])
-    targets = np.concatenate([destinations.instructions, kept.instructions])
+    takers, functions = references.taken_functions()
+    sources = np.concatenate([destinations.transfers, takers])
+    targets = np.concatenate([destinations.instructions, functions])
     order = np.flatnonzero(targets >= 0)
     order = order[np.argsort(sources[order], kind="stable")]
     return Edges(sources[order], targets[order])
+
+
+def _straight_runs(destinations: Destinations, firsts: Indices, ways_in: Indices) -> Indices:
+    """From each of `firsts` up to the next stop or way in."""
+    if not len(firsts):
+        return firsts
+    bounds = distinct(destinations.stops + 1, ways_in)
+    return ranges(firsts, bounds[bounds.searchsorted(firsts, "right")] - firsts)
 
 
 def _reach(listing: Listing, stops: Indices, frontier: Indices, leads: Edges) -> Flags:
@@ -119,35 +154,49 @@ def _sort_transfers(listing: Listing, destinations: Destinations, reachable: Fla
 
 
 def _hidden_entries(
-    listing: Listing, destinations: Destinations, reachable: Flags, unknown_transfers: Indices
-) -> Indices:
-    """Unreached code that has an exported label, or that a transfer of unknown destination might lead to."""
+    listing: Listing,
+    destinations: Destinations,
+    reachable: Flags,
+    data: Indices,
+    is_wild: bool,
+    may_enter: bool,
+) -> tuple[Indices, Indices]:
+    """Unreached code that has an exported label, or that a wild transfer might lead to.
+
+    The second result is the entries of such code among `data`, the words that a load may read.
+    """
     labels = listing.index_at(listing.object.exported_labels)
     labels = distinct(labels[(labels >= 0) & ~reachable[labels]])
-    if not len(labels) and not len(unknown_transfers):
-        return indices()
+    if not len(labels) and not may_enter:
+        return indices(), indices()
     is_open = ~reachable & (listing.kinds != Transfer.FILL)
     for gateway in destinations.gateways:
         is_open[gateway.steps[0] : gateway.steps[0] + 2] = False
     unreached = np.flatnonzero(is_open)
     unreached = unreached[~listing.is_data(listing.address(unreached))]
+    if is_wild and len(compiled := unreached[has_prologue(listing, unreached)]):
+        return compiled, indices()
+    # Code may follow data with nothing between them.
+    unreached = unreached[~is_senseless(listing.code, unreached)]
     continues = reachable & ~flagged(listing.functions.firsts, len(listing.code))
     firsts, lasts = orphans(listing.code, unreached, destinations.falls, continues)
     exported = labels[np.searchsorted(firsts, labels, "right") > np.searchsorted(lasts, labels)]
-    if len(exported) or not len(unknown_transfers):
-        return exported
+    exported = exported[find(data, exported) < 0]
+    if len(exported):
+        return exported, indices()
     # Those that others branch to are found from there, in the mode that they really have.
     is_target = find(distinct(destinations.instructions), firsts) >= 0
-    return firsts if is_target.all() else firsts[~is_target]
+    firsts = firsts if is_target.all() else firsts[~is_target]
+    is_data = find(data, firsts) >= 0
+    return firsts[~is_data] if is_wild else indices(), firsts[is_data]
 
 
 def _unscanned(
-    listing: Listing, destinations: Destinations, kept: TakenAddresses, reachable: Flags
+    listing: Listing, destinations: Destinations, references: References, reachable: Flags, is_wild: bool
 ) -> Indices:
     is_missed = reachable[destinations.transfers] & (destinations.instructions < 0)
     jumped_to = listing.text.positions(destinations.addresses[is_missed])
-    addresses = kept.addresses[reachable[kept.takers]]
-    taken = listing.text.positions(addresses[~listing.is_data(addresses)])
+    taken = listing.text.positions(references.addresses(reachable, is_wild))
     # An address that is merely taken, and points into an instruction that runs, is not an entry.
     positions = distinct(jumped_to, taken[~reachable[listing.index_around(taken)]])
     return positions[(positions >= 0) & (find(listing.code.starts, positions) < 0)]

@@ -1,6 +1,6 @@
 """Repairs the addresses that re-laid code computes from the program counter.
 
-A sequence that jumps within its function follows the instruction that it led to. Any other keeps its value,
+A sequence that jumps into its own function follows the instruction that it led to. Any other keeps its value,
 since data never moves and every function can still be entered at its old address. A prefetch follows the code
 that it fetched.
 
@@ -16,7 +16,7 @@ from hotswap.rewriter.analysis.control.pc_values import PcValue
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.queries import is_live
-from hotswap.rewriter.arrays import Flags, Indices, indices
+from hotswap.rewriter.arrays import Flags, Indices, find, indices
 from hotswap.rewriter.placement.inline.locator import Locator
 from hotswap.rewriter.placement.inline.relaxation import Extension
 
@@ -49,6 +49,8 @@ class References:
         self._is_inner = np.array([found.transfer is not None for found in self._sequences], np.bool_)
         self._is_inner &= program.text.positions(self._addresses) >= 0
         self._is_inner &= functions.at(self._addresses) == functions.of(self._starts)
+        # The address of a function is a pointer to it, and may be used as one beside the jump.
+        self._is_inner &= find(functions.addresses, self._addresses) < 0
         self._literal_sizes = list(map(self._literal_words, self._sequences, self._is_inner.tolist()))
         prefetches = flow.of_kind(Transfer.PREFETCH)
         self._prefetches = prefetches[flow.reachable[prefetches] & is_inline[functions.of(prefetches)]]

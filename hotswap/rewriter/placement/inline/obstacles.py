@@ -10,11 +10,17 @@ import numpy as np
 
 from hotswap.elf.records import SHT_SYMTAB
 from hotswap.rewriter.analysis.control.orphans import IS_NOP, orphans
+from hotswap.rewriter.analysis.control.pc_values import PcValue, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.queries import is_live
 from hotswap.rewriter.arrays import Indices, find, flagged, indices
 from hotswap.rewriter.placement.inline.extents import Extents
 from hotswap.rewriter.placement.inline.fixups import only_prefetches
+
+
+def _may_be_read(found: PcValue) -> bool:
+    return not found.steps and not found.prefetches and found.transfer is None
 
 
 class Obstacle(NamedTuple):
@@ -40,7 +46,10 @@ class Obstacles:
         self._within(
             flow.select(np.arange(len(IS_NOP)) == 0), "an unknown instruction may depend on its address"
         )
+        self._within(flow.contested, "code reads from it, or adds to its address")
+        self._within(flow.observed_calls, "the address that one of its calls leaves is used as a value")
         self._hold_unmarked_data(extents.strays)
+        self._hold_unnamed_functions(extents)
 
         follows = functions.firsts[1:]
         falls_in = follows[flow.reachable[follows - 1] & flow.falls[follows - 1] & flow.reachable[follows]]
@@ -48,6 +57,7 @@ class Obstacles:
         crossing = flow.targets[functions.of(flow.sources) != functions.of(flow.targets)]
         named = np.concatenate([flow.address(crossing), flow.address(flow.taken), code_object.code_pointers])
         named = np.concatenate([named, self._computed_addresses(), code_object.exported_labels])
+        named = np.concatenate([named, self._jumped_to_and_kept()])
         named = named[program.text.positions(named & ~3) >= 0]
         is_entry = find(functions.addresses, named) >= 0
         self._at(named[~is_entry], "something outside points into the middle of it")
@@ -73,6 +83,34 @@ class Obstacles:
             firsts, lasts = orphans(code, unreached, flow.falls, flow.reachable)
             is_code = np.searchsorted(firsts, strays, "right") > np.searchsorted(lasts, strays)
             self._within(strays[~is_code], "it holds words that may be data")
+            # With arithmetic that is not followed, a function may read any of its own words.
+            readers = indices([found.start for found in flow.sequences if _may_be_read(found)])
+            is_read = flagged(self._program.functions.of(readers), len(self._program.functions))
+            self._within(
+                strays[is_read[self._program.functions.of(strays)]], "it holds words that may be data"
+            )
+
+    def _hold_unnamed_functions(self, extents: Extents) -> None:
+        """Code past the size of a symbol is another function, to which a wild transfer may lead."""
+        functions = self._program.functions
+        if self._program.flow.is_wild:
+            is_longer = (functions.sizes > 0) & (4 * (extents.ends - extents.starts) > functions.sizes + 3)
+            self._add(np.flatnonzero(is_longer), "code with no symbol follows it")
+
+    def _jumped_to_and_kept(self) -> Indices:
+        """The addresses that a function computes to jump within itself, and that must keep their value."""
+        program, functions = self._program, self._program.functions
+        jumps = [found for found in program.flow.sequences if found.transfer is not None]
+        transfers = indices([found.transfer or 0 for found in jumps])
+        addresses = indices([found.address for found in jumps])
+        is_inner = program.flow.reachable[transfers] & (functions.at(addresses) == functions.of(transfers))
+        is_entry = find(functions.addresses, addresses) >= 0
+        is_relinked = program.flow.kinds[transfers] == Transfer.SWAP_PC
+        is_relinked &= program.code.sdst(transfers) == program.code.ssrc0(transfers)
+        is_kept = is_inner & is_entry
+        for row in np.flatnonzero(is_inner & ~is_entry & ~is_relinked).tolist():
+            is_kept[row] = is_live(program, int(transfers[row]), jumps[row].pair.mask)
+        return indices(addresses[is_kept])
 
     def _computed_addresses(self) -> Indices:
         """Those that code computes and may read or keep. Using one as a base pins its function."""
@@ -87,7 +125,7 @@ class Obstacles:
                 continue
             if found.prefetches:
                 self._within(indices([found.start]), "the address that it prefetches from has another use")
-            kept.append(found.address)
+            kept += [found.address, loaded_range(program.code, found).start]
             is_base = found.is_variable or found.is_read_from
             if is_base and program.text.positions(indices([found.address & ~3])) >= 0:
                 self._at(indices([found.address]), "code reads from it, or adds to its address")
