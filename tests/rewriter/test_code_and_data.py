@@ -46,8 +46,9 @@ def read(offset=0):
 
 @pytest.mark.parametrize("placement", ["inline", "trampoline"])
 def test_pointer_that_a_function_computes_to_call_itself_keeps_its_value(placement):
-    again = [address_of("f", "a", "s[36:37]"), "s_mov_b64 s[40:41], s[30:31]", "s_mov_b32 s8, 0"]
-    again += ["s_swap_pc_i64 s[30:31], s[36:37]", "s_mov_b64 s[30:31], s[40:41]"]
+    save = ["v_writelane_b32 v9, s30, 0", "v_writelane_b32 v9, s31, 1", "s_mov_b32 s8, 0"]
+    restore = ["v_readlane_b32 s30, v9, 0", "v_readlane_b32 s31, v9, 1"]
+    again = [save, address_of("f", "a", "s[36:37]"), "s_swap_pc_i64 s[30:31], s[36:37]", restore]
     f = [".function f", repeat(30, SITE), "s_cmp_eq_u32 s8, 0", "s_cbranch_scc1 out", again, "out:", RETURN]
     check = [address_of("f", "c"), "s_sub_co_u32 s6, s36, s4", add("s6"), add(1)]
     agrees(build(kernel("main", "s_mov_b32 s8, 1", call("f", "b"), check), f, LAST), 1, placement)
