@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from rewriter.helpers import refusals, verified, walk
 from rewriter.test_scratch import CALL, NEEDS_A_VGPR, RETURN, allocated, kernel, reads, scratch
-from verifier.cases import reasons, replaced
+from verifier.cases import code, reasons, replaced
 
 import hotswap
 from hotswap.emulator import launch
@@ -47,15 +47,15 @@ def test_compiled_export_is_rewritten(tmp_path, name, level):
     assert output.tolist() == [0, *(2.0 ** (exponent - 15) for exponent in range(1, 32))]
 
 
-@pytest.mark.parametrize(("written", "expected"), [(1, 16), (20, 21), (32, 32)])
+@pytest.mark.parametrize(("written", "expected"), [(1, 16), (20, 21), (30, 28), (32, 32)])
 def test_export_keeps_whatever_may_be_a_result(written, expected):
     assert borrowed(kernel(EXPORT, f"v_mov_b32 v{written}, 0", NEEDS_A_VGPR, RETURN)) == expected
 
 
 def test_result_that_a_callee_writes_is_kept():
     callee = [".function g", "v_mov_b32 v20, 0", "s_set_pc_i64 s[34:35]"]
-    data = kernel(EXPORT, "s_call_i64 s[34:35], g", "s_branch site", "site:", NEEDS_A_VGPR, RETURN, callee)
-    assert words("ds_store_b32 v21, v0")[1] in np.frombuffer(verified(data).data, np.uint32)
+    data = kernel(EXPORT, "s_call_i64 s[34:35], g", NEEDS_A_VGPR, RETURN, callee)
+    assert code("ds_store_b32 v21, v0") in verified(data).data
 
 
 def test_export_has_a_whole_block_but_not_its_saved_registers():
@@ -79,7 +79,7 @@ def test_export_beside_a_local_function_does_not_limit_it():
 
 def test_tail_call_through_a_pointer_reads_only_arguments_and_saved_registers():
     data = kernel(EXPORT, "v_mov_b32 v32, 0", NEEDS_A_VGPR, "s_set_pc_i64 s[0:1]")
-    assert words("ds_store_b32 v32, v0")[1] in np.frombuffer(verified(data).data, np.uint32)
+    assert code("ds_store_b32 v32, v0") in verified(data).data
 
 
 def test_temporary_under_another_exec_is_dead():
@@ -100,3 +100,8 @@ def test_verifier_rejects_scratch_in_a_result():
     short, long = (kernel(EXPORT, f"v_mov_b32 v{last}, 0", NEEDS_A_VGPR, RETURN) for last in (1, 16))
     output = replaced(verified(short).data, "v_mov_b32 v1, 0", "v_mov_b32 v16, 0")
     assert "overwrites v16, which s_set_pc_i64" in reasons(long, output)
+
+
+def test_local_function_that_nothing_leads_to_has_no_callers_to_fit():
+    data = kernel(".function f", "v_mov_b32 v31, 0", NEEDS_A_VGPR, RETURN, ".kernel last")
+    assert code("ds_store_b32 v32, v0") in verified(data).data

@@ -10,8 +10,9 @@ from hotswap.isa.hardware import (
     ARGUMENT_VGPRS,
     KERNEL_TWIN_PREFIX,
     RETURN_ADDRESS,
-    SHORT_RESULT_VGPRS,
     VGPR_BLOCK,
+    VGPR_COUNT,
+    result_vgprs,
 )
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.dataflow import solve
@@ -72,24 +73,20 @@ class Callers:
         needs = _spread(callers, [needed[name] | ARGUMENT_VGPRS for name in names])
         blocks = [below(-(-need.bit_length() // VGPR_BLOCK) * VGPR_BLOCK) for need in needs]
         lacking = [0] * len(reaches)
-        for row, name in enumerate(names):
-            if functions.is_exported[name] or (not is_run[row] and not callers[row]):
-                lacking[row] = ~blocks[row]
-        for row in public:
-            if not is_run[row]:
-                lacking[row] = ~blocks[row]
+        unrun = [row for row in rows(flow.taken) if not is_run[row]]
+        for row in [*unrun, *np.flatnonzero(functions.is_exported[members]).tolist()]:
+            lacking[row] = ~blocks[row]
         lacking = _spread(reaches, lacking)
-        # Of each open function, how many VGPRs its unseen callers are sure to have.
+        # Of each open function, how many VGPRs its unseen callers are sure to have. One that no export and no
+        # pointer leads to has no callers at all.
         self.allocations = {
-            name: (blocks[row] | (~lacking[row] if lacking[row] else 0)).bit_length()
+            name: (blocks[row] | ~lacking[row]).bit_length() if lacking[row] else VGPR_COUNT
             for row, name in enumerate(names)
             if lacking[row] or not is_run[row]
         }
 
         writes = [written[name] | ARGUMENT_VGPRS * (row in by_pointer) for row, name in enumerate(names)]
         self.results = {
-            name: 0
-            if functions.name(name).startswith(KERNEL_TWIN_PREFIX)
-            else SHORT_RESULT_VGPRS | below((registers & ARGUMENT_VGPRS).bit_length())
+            name: 0 if functions.name(name).startswith(KERNEL_TWIN_PREFIX) else result_vgprs(registers)
             for name, registers in zip(names, _spread(callers, writes), strict=True)
         }

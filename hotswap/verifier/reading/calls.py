@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hotswap.isa.hardware import ARGUMENT_VGPRS, KERNEL_TWIN_PREFIX, SHORT_RESULT_VGPRS, VGPR_BLOCK
+from hotswap.isa.hardware import ARGUMENT_VGPRS, KERNEL_TWIN_PREFIX, VGPR_BLOCK, VGPR_COUNT, result_vgprs
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings
@@ -28,10 +28,6 @@ def spread(edges: Mapping[int, Iterable[int]], seeds: Mapping[int, int]) -> dict
                 found[target] |= found[node]
                 stack.append(target)
     return found
-
-
-def _up_to_highest(registers: int) -> int:
-    return (1 << registers.bit_length()) - 1
 
 
 class Calls:
@@ -62,15 +58,15 @@ class Calls:
         return bool(self._from_outside[row]) or not self._is_run[row]
 
     def sure_vgprs(self, row: int) -> int:
-        """How many the unseen callers of an open function must have."""
+        """How many the unseen callers of an open function must have. With no way in, it has no callers."""
         lacking = self._lacking[row]
-        return max(self._allocation(row), (~lacking).bit_length() if lacking else 0)
+        return max(self._allocation(row), (~lacking).bit_length()) if lacking else VGPR_COUNT
 
     def results(self, row: int) -> int:
         """The VGPRs in which the function may return something."""
         if row >= 0 and self._control.image.object.functions.name(row).startswith(KERNEL_TWIN_PREFIX):
             return 0
-        return SHORT_RESULT_VGPRS | _up_to_highest(self._written[row] & ARGUMENT_VGPRS)
+        return result_vgprs(self._written[row])
 
     def _row_at(self, addresses: np.ndarray) -> np.ndarray:
         return np.searchsorted(self._symbols, addresses, "right") - 1
@@ -84,7 +80,7 @@ class Calls:
 
     @cached_property
     def _entrances(self) -> set[int]:
-        unrun = {row for row in self.callees[ANY_POINTER] if not self._is_run[row]}
+        unrun = {row for row in map(self.row, self._control.taken) if not self._is_run[row]}
         return unrun | set(map(self.row, self._control.exported))
 
     @cached_property
