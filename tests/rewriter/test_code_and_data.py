@@ -50,7 +50,7 @@ def test_pointer_that_a_function_computes_to_call_itself_keeps_its_value(placeme
     restore = ["v_readlane_b32 s30, v9, 0", "v_readlane_b32 s31, v9, 1"]
     again = [save, address_of("f", "a", "s[36:37]"), "s_swap_pc_i64 s[30:31], s[36:37]", restore]
     f = [".function f", repeat(30, SITE), "s_cmp_eq_u32 s8, 0", "s_cbranch_scc1 out", again, "out:", RETURN]
-    check = [address_of("f", "c"), "s_sub_co_u32 s6, s36, s4", add("s6"), add(1)]
+    check = [address_of("f", "c"), "s_cmp_eq_u64 s[36:37], s[4:5]", "s_cselect_b32 s6, 1, 2", add("s6")]
     agrees(build(kernel("main", "s_mov_b32 s8, 1", call("f", "b"), check), f, LAST), 1, placement)
 
 
