@@ -50,7 +50,9 @@ class Control:
         self.taken: set[int] = set()
         self.opaque: set[int] = set()  # instructions that a computed jump may land on
         self._bare: set[int] = set()  # copies of the program counter, which only an unknown transfer can use
+        # Instructions that combine an address of code with something unknown, each with where that points.
         self._mixed: list[tuple[int, int]] = []
+        self._displaced: list[tuple[int, int]] = []  # the same for the address of a function
 
         code_object = image.object
         named = code_object.functions.addresses.tolist() or [s.address for s in code_object.code_sections]
@@ -200,6 +202,7 @@ class Control:
         doubtful += [
             call for call, reader in self.read_links.items() if image.function_row(reader) in jumpers
         ]
+        doubtful += [function for user, function in self._displaced if image.function_row(user) in jumpers]
         unknown = {image.function_row(index) for index in self._unknown_transfers()}
         doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]
         fresh = {
@@ -258,9 +261,11 @@ class Control:
         elif not found or not self.visited[image.containing(address)]:
             self.misaligned.add(address)
         if found and found.use == Use.MIXED and self._original is None:
-            is_whole = self.pointers.is_function(address) or "_mov_" in image.name(found.user)
-            if self.pointers.is_added_to(found) or not (found.steps and is_whole):
-                self._mixed.append((found.user, image.containing(address)))
+            pair = found.user, image.containing(address)
+            if found.steps and self.pointers.is_function(address):
+                self._displaced += [pair] if self.pointers.is_added_to(found) else []
+            elif not (found.steps and "_mov_" in image.name(found.user)):
+                self._mixed.append(pair)
 
     def _follow_offsets(self) -> bool:
         if not self.computed_jumps and None not in self.callees.values():

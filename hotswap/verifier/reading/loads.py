@@ -74,7 +74,7 @@ def _following(control: "Control", index: int) -> list[int]:
 
 def _address_registers(instruction: Instruction) -> int:
     registers = 0
-    if instruction.opcode.unit in (Unit.SMEM, Unit.VMEM) and "_load" in instruction.name:
+    if instruction.name.startswith(("s_load", "global_load", "flat_load", "cluster_load")):
         is_scalar = instruction.opcode.unit == Unit.SMEM
         for operand in instruction.operands[1:2] if is_scalar else instruction.operands[1:]:
             if isinstance(operand, Sgpr):

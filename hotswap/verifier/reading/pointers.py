@@ -60,7 +60,7 @@ class Pointers:
         """Whether the pointer serves to load from, and not to call. Notes the tables that it reaches."""
         image, visited, found = self._image, self._control.visited, pointer.origin
         is_function = self.is_function(pointer.address)
-        if not found or (is_function and found.use != Use.READ and not self.is_added_to(found)):
+        if not found or (is_function and found.use != Use.READ):
             return False
         loads = loads_from(self._control, found)
         for reader, address, size in loads:

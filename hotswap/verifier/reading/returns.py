@@ -35,7 +35,7 @@ class Returns:
             if label is not None:
                 self._is_label[label] = 1
         self._shown: set[State] = set()
-        self._keeping: set[State] = set()  # from which no path writes the place
+        self._known_writers: dict[State, list[int]] = {}
 
     def is_return(self, jump: int) -> bool:
         pair = halves(self._image.instruction(jump).operands[0])
@@ -71,39 +71,37 @@ class Returns:
             if not links and not earlier and label not in control.opaque and place not in self._any_link:
                 yield None
         for each in earlier:
-            if each in control.callees:
-                yield from self._across_call(each, place)
-            elif not copies.writes(each, place):
-                yield each, place
-            elif sources := [source for source, target in copies.moves(each) if target == place]:
-                yield from ((each, source) for source in sources)
-                if "cselect" in self._image.name(each) and len(sources) < 2:
-                    yield None
-            else:
-                yield None
-
-    def _across_call(self, call: int, place: Place) -> Iterator[State | None]:
-        is_usual = self._image.instruction(call).operands[0] == RETURN_ADDRESS
-        callee = self._control.callees[call]
-        if self._copies.writes(call, place):
-            if not is_usual:
-                yield None
-        elif isinstance(place, Lane) or (is_usual and CALLEE_SAVED_SGPRS >> place & 1):
-            yield call, place
-        else:
-            yield None if callee is not None and self._may_write(callee, place) else (call, place)
-
-    def _may_write(self, callee: int, place: int) -> bool:
-        control, stack, seen = self._control, [callee], set()
-        while stack:
-            index = self._copies.stops(place).find(1, stack.pop())
-            if index in seen or (index, place) in self._keeping:
+            if copies.writes(each, place):
+                yield from self._written_by(each, place)
                 continue
-            if self._copies.writes(index, place):
-                return True
-            seen.add(index)
-            stack += control.edges.get(index, [index + 1])
-            if index in control.callees:
-                stack.append(index + 1)
-        self._keeping.update((index, place) for index in seen)
-        return False
+            yield each, place
+            if (callee := control.callees.get(each)) is not None and not self._is_kept(each, place):
+                for writer in self._writers(callee, place):
+                    yield from self._written_by(writer, place)
+
+    def _written_by(self, index: int, place: Place) -> Iterator[State | None]:
+        if index in self._control.callees and self._is_usual(index):
+            return
+        sources = [source for source, target in self._copies.moves(index) if target == place]
+        yield from ((index, source) for source in sources)
+        if len(sources) < (2 if "cselect" in self._image.name(index) else 1):
+            yield None
+
+    def _is_usual(self, call: int) -> bool:
+        return self._image.instruction(call).operands[0] == RETURN_ADDRESS
+
+    def _is_kept(self, call: int, place: Place) -> bool:
+        return isinstance(place, Lane) or (self._is_usual(call) and bool(CALLEE_SAVED_SGPRS >> place & 1))
+
+    def _writers(self, callee: int, place: Place) -> list[int]:
+        """The instructions that may write the place before the callee returns."""
+        if (callee, place) not in self._known_writers:
+            control, stack, seen = self._control, [callee], set()
+            while stack:
+                index = self._copies.stops(place).find(1, stack.pop())
+                if index not in seen:
+                    seen.add(index)
+                    stack += control.edges.get(index, [index + 1])
+                    stack += [index + 1] if index in control.callees else []
+            self._known_writers[callee, place] = [each for each in seen if self._copies.writes(each, place)]
+        return self._known_writers[callee, place]
