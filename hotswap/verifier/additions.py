@@ -2,16 +2,16 @@
 
 from hotswap.verifier.reading.control import Control
 
-# global_wb of device and of system scope, and global_inv of system scope
-CACHE_CONTROLS = {(0xEE0B007C, 0x00080000, 0), (0xEE0B007C, 0x000C0000, 0), (0xEE0AC07C, 0x000C0000, 0)}
+# global_wb of device and of system scope
+WRITE_BACKS = {(0xEE0B007C, 0x00080000, 0), (0xEE0B007C, 0x000C0000, 0)}
 # s_mov_b64 s[64:65], 0; v_nop; a prefetch through that pair
 PROLOGUE = [(0xBEC00180,), (0x7E000000,), (0xEE174040, 0x00040000, 0)]
 
 
 def harmless_additions(control: Control) -> set[int]:
-    """Cache controls, and prologues that run only as a wave starts, when their pair holds nothing yet."""
+    """Write-backs, and prologues that run only as a wave starts, when their pair holds nothing yet."""
     image = control.image
-    found = {index for index in control.reachable("global_(wb|inv)") if image.words(index) in CACHE_CONTROLS}
+    found = {index for index in control.reachable("global_wb") if image.words(index) in WRITE_BACKS}
     for entry in control.kernels:
         start = control.land(entry, ()).target
         if start is None or start + len(PROLOGUE) > len(image):

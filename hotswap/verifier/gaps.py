@@ -11,6 +11,7 @@ from typing import NamedTuple
 from hotswap.isa import opcode_mask
 from hotswap.isa.hardware import V_NOP
 from hotswap.verifier.additions import harmless_additions
+from hotswap.verifier.fitness.fences import widened
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.replacements.equivalence import Words
 from hotswap.verifier.replacements.sites import Sites
@@ -24,7 +25,7 @@ MOST_SKIPPED = 4096
 class Gap(NamedTuple):
     members: list[int]  # in the order in which they run, less the jumps
     end: int  # the first instruction after the gap
-    ends_in_copy: bool  # whether that has the very words of the original instruction
+    ends_in_copy: bool  # whether that is the original instruction, at most with a fence's scope widened
 
 
 class Gaps:
@@ -48,7 +49,7 @@ class Gaps:
                 members.append(new)
                 new += 1
                 continue
-            if words == copy:
+            if words == copy or words == widened(self._old, old):
                 return Gap(members, new, True)
             is_hint = words == ENTRY_PREFETCH and old in self._kernel_starts
             if not (IS_MOVE[opcode] or IS_FILLER[opcode] or is_hint):

@@ -11,7 +11,7 @@ DATA, POLL = "global_store_b32 v0, v1, s[4:5]", "global_load_b32 v1, v0, s[6:7] 
 FLAG = "global_store_b32 v0, v2, s[6:7] scope:SCOPE_DEV"
 BUFFER = "buffer_store_b32 v1, off, s[8:11], null"
 ACQUIRE = [POLL, LOADS, SIGN, LOADS]
-STRONG_ACQUIRE = [POLL, LOADS, WIDE, SIGN, LOADS]
+STRONG_ACQUIRE = [POLL, LOADS, WIDE, LOADS]
 OPT_IN = {"enable": ["release-fences"]}
 RELEASES = [
     (FLAG, "DEV"),
@@ -38,12 +38,12 @@ def test_release_is_written_back_where_there_is_the_sign_or_on_request(write, sc
 
 
 def test_lone_fence_may_release_as_well():
-    assert_rewrites([DATA, STORES, SIGN], [DATA, STORES, *write_back("SYS")[:2], WIDE, SIGN])
+    assert_rewrites([DATA, STORES, SIGN], [DATA, STORES, *write_back("SYS")[:2], WIDE])
 
 
 def test_fence_after_a_buffer_read_is_a_lone_one():
     read = ["buffer_load_b32 v1, off, s[8:11], null", LOADS]
-    assert_rewrites([*read, SIGN], [*read, *write_back("SYS")[:2], WIDE, SIGN])
+    assert_rewrites([*read, SIGN], [*read, *write_back("SYS")[:2], WIDE])
 
 
 def test_strong_fences_and_narrow_writes_are_kept():
@@ -57,12 +57,12 @@ def test_buffer_writes_share_a_write_back_until_the_next_wait():
 
 
 def test_clause_around_a_release_goes_even_when_its_rule_is_off():
-    strong = ["s_nop 0", "s_nop 0", DATA, *write_back("DEV"), FLAG]
+    strong = ["s_nop 0", DATA, *write_back("DEV"), FLAG]
     assert_rewrites(["s_clause 1", DATA, FLAG], strong, disable=["clause"], **OPT_IN)
 
 
 WEAK = [*ACQUIRE, DATA, STORES, FLAG, STORES, SIGN]
-STRONG = [*STRONG_ACQUIRE, DATA, STORES, *write_back("DEV"), FLAG, STORES, *write_back("SYS")[:2], WIDE, SIGN]
+STRONG = [*STRONG_ACQUIRE, DATA, STORES, *write_back("DEV"), FLAG, STORES, *write_back("SYS")[:2], WIDE]
 
 
 @pytest.mark.parametrize("placement", ["inline", "trampoline"])
@@ -70,14 +70,42 @@ def test_output_is_verified_and_final(placement):
     output = hotswap.rewrite(kernel(WEAK), placement=placement).data
     assert hotswap.verify(kernel(WEAK), output).ok
     assert not hotswap.rewrite(output).changed
+    assert not hotswap.rewrite(output, **OPT_IN).changed
 
 
-@pytest.mark.parametrize("removed", [None, 2, 7, 8, 9, 12, 13, 14])
-def test_every_added_piece_is_needed(removed):
-    new = kernel([line for index, line in enumerate(STRONG) if index != removed])
-    assert hotswap.scan(new).needs_rewrite == (removed is not None)
-    reasons = [failure.reason for failure in hotswap.verify(kernel(WEAK), new).failures]
-    assert any("on A0 needs" in reason for reason in reasons) == (removed is not None)
+def test_acquire_is_widened_in_place():
+    assert_rewrites(ACQUIRE, STRONG_ACQUIRE)
+    assert len(hotswap.rewrite(kernel(ACQUIRE)).data) == len(kernel(ACQUIRE))
+    assert hotswap.scan(kernel(ACQUIRE)).needs_rewrite
+
+
+def test_disabled_rule_changes_nothing():
+    assert hotswap.rewrite(kernel(WEAK), disable=["fences"]).data == kernel(WEAK)
+
+
+def test_write_back_that_is_there_is_not_repeated():
+    assert_rewrites([*write_back("DEV")[:2], FLAG], [*write_back("DEV"), FLAG], **OPT_IN)
+
+
+def test_strong_invalidation_beside_a_sign_gets_no_write_back():
+    assert_rewrites([DATA, STORES, WIDE, *ACQUIRE], [DATA, STORES, WIDE, *STRONG_ACQUIRE])
+
+
+@pytest.mark.parametrize(
+    ("index", "undone"), [(2, SIGN), (13, SIGN), *((index, []) for index in (6, 7, 8, 11, 12))]
+)
+def test_every_piece_is_needed(index, undone):
+    new = kernel([*STRONG[:index], undone, *STRONG[index + 1 :]])
+    assert any("on A0 needs" in failure.reason for failure in hotswap.verify(kernel(WEAK), new).failures)
+
+
+def test_widening_alone_is_not_verified():
+    assert not hotswap.verify(kernel([*ACQUIRE, FLAG]), kernel([*STRONG_ACQUIRE, FLAG])).ok
+
+
+@pytest.mark.parametrize("wrong", ["global_inv scope:SCOPE_DEV", [WIDE, SIGN], []])
+def test_sign_gives_way_to_system_scope_and_nothing_else(wrong):
+    assert not hotswap.verify(kernel(ACQUIRE), kernel([POLL, LOADS, wrong, LOADS])).ok
 
 
 def test_weak_object_is_not_verified():

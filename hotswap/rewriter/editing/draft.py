@@ -50,6 +50,13 @@ class Draft:
         """The reverse, for the starts of instructions. Within an edit it gives somewhere near."""
         return indices(positions - self._shifts[np.searchsorted(self._starts + self._shifts[:-1], positions)])
 
+    def with_sites(self, added: Indices) -> "Draft":
+        """The same words, with more instructions counted as edited."""
+        sites = distinct(self.sites, added)
+        growth = np.zeros_like(sites)
+        growth[np.searchsorted(sites, self.sites)] = self.growth
+        return Draft(self._code, self.words, sites, growth)
+
     def with_insertions(self, *groups: Insertions) -> "Draft":
         """Where several insert at one position and for one owner, they come in the order given."""
         positions = np.concatenate([np.repeat(group.positions, group.counts) for group in groups])

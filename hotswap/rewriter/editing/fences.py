@@ -3,8 +3,8 @@
 The newest LLVM acquires on B0 with `global_inv scope:SCOPE_SE`, which is the *sign*, and releases with a wait
 alone. A release can therefore look like a relaxed write, and every write that may be one gets a write-back.
 
-Invariant: instructions are only added. The sign stays, so a later scan holds the output to the same terms,
-and a counter can only be higher than it was, so no counted wait gets weaker.
+Invariant: no sign is left, and whatever raises a counter is added with a wait that drains it, so no counted
+wait gets weaker.
 """
 
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from hotswap.isa.hardware import S_NOP, Scope
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Indices, distinct, indices
-from hotswap.rewriter.editing.coordinates import Originals
+from hotswap.rewriter.editing.coordinates import Drafted, Originals
 from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, stream_rule
 
 IS_INVALIDATION = opcode_mask("global_inv")
@@ -44,7 +44,9 @@ def strengthen(bench: Workbench) -> Originals:
     program = bench.program
     if not len(signs := _signs(program)):
         return NO_SITES
-    return _add(bench, {index: _for_acquire(program, index) for index in signs.tolist()} | _releases(program))
+    _widen(bench)
+    additions = {index: _for_acquire(program, index) for index in signs.tolist()} | _releases(program)
+    return Originals(distinct(signs, _add(bench, additions)))
 
 
 @stream_rule(
@@ -68,6 +70,13 @@ def _signs(program: Program) -> Indices:
     return indices(found[_scopes(program, found) == Scope.SE])
 
 
+def _widen(bench: Workbench) -> None:
+    found, code = bench.select(IS_INVALIDATION), bench.stream.code
+    words = code.words[code.starts[found] + 1]
+    is_sign = words >> SCOPE_SHIFT & 3 == Scope.SE
+    bench.amend(Drafted(found[is_sign]), 1, words[is_sign] | np.uint32(Scope.SYS << SCOPE_SHIFT))
+
+
 def _releases(program: Program) -> dict[int, Addition]:
     writes = program.flow.select(IS_WRITE)
     scopes = _scopes(program, writes)
@@ -84,22 +93,18 @@ def _for_release(program: Program, index: int, scope: int) -> Addition:
             return ()
         scope = Scope.SYS
     waits, earlier = _split_at_work(_history(program, index))
-    if _is_written_back(waits, earlier, scope) and op.s_wait_xcnt(0) in waits:
-        return ()
     # The last wait keeps an atomic out of the write-back's replay group, as LLVM's does.
+    if _is_written_back(waits, earlier, scope):
+        return () if op.s_wait_xcnt(0) in waits else (op.s_wait_xcnt(0),)
     return op.global_wb(scope=scope), op.s_wait_storecnt(0), op.s_wait_xcnt(0)
 
 
 def _for_acquire(program: Program, index: int) -> Addition:
     """A lone fence may release as well. LLVM orders buffer accesses with lone fences too."""
-    invalidation = op.global_inv(scope=Scope.SYS)
-    history = _history(program, index)
-    waits, earlier = _split_at_work(history)
-    if is_wide := earlier == invalidation:
-        waits, earlier = _split_at_work(history)
+    waits, earlier = _split_at_work(_history(program, index))
     if (earlier and IS_READ[earlier.opcode.id]) or _is_written_back(waits, earlier, Scope.SYS):
-        return () if is_wide else (invalidation,)
-    return op.global_wb(scope=Scope.SYS), op.s_wait_storecnt(0), invalidation
+        return ()
+    return op.global_wb(scope=Scope.SYS), op.s_wait_storecnt(0)
 
 
 def _history(program: Program, index: int) -> Iterator[Instruction]:
@@ -153,7 +158,6 @@ def _add(bench: Workbench, additions: dict[int, Addition]) -> Originals:
 def _remove_clauses(bench: Workbench, sites: Originals) -> None:
     """No wait may stand in a clause, even with the rule `clause` off."""
     members, clauses = clause_members(bench.program, bench.program.flow.select(IS_CLAUSE))
-    left = Originals(np.setdiff1d(clauses[np.isin(members, sites)], bench.patched.sites))
+    left = np.setdiff1d(clauses[np.isin(members, sites)], bench.patched.sites)
     if len(left):
-        bench.prepend(left, [S_NOP])  # Only an edit can be overwritten.
-        bench.overwrite(left, 1, S_NOP)
+        bench.amend(Drafted(bench.stream.first_of(left)), 0, S_NOP)

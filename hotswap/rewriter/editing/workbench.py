@@ -17,7 +17,7 @@ from hotswap.errors import RefusedSite
 from hotswap.isa import scan
 from hotswap.options import Options
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
+from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, indices
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
 from hotswap.rewriter.editing.draft import Draft, Insertions
 from hotswap.rewriter.editing.stream import Stream
@@ -28,7 +28,7 @@ NO_SITES = Originals(indices())
 
 
 class Stage(IntEnum):
-    CODE = 0  # adds instructions that later passes must see, with `prepend` and `overwrite`
+    CODE = 0  # adds instructions that later passes must see, with `prepend`, `overwrite` and `amend`
     PADDING = 1  # fills gaps to keep instructions apart
     WAITS = 2  # fills gaps with waits, knowing where the padding goes
     SEAMS = 3  # fills gaps, knowing every instruction that grows
@@ -89,6 +89,12 @@ class Workbench:
         """Change the one-word instruction that lies `offset` words into the edit at each site."""
         self._draft.words[self._draft.position(self.program.code.starts[sites]) + offset] = word
         self._redraft(self._draft)
+
+    def amend(self, instructions: Drafted, offset: int, words: Words | int) -> None:
+        """Change one word of each instruction, whether original or generated. Its length must stay."""
+        draft = self._draft.with_sites(self.stream.origin(instructions))
+        draft.words[self.stream.code.starts[instructions] + offset] = words
+        self._redraft(draft)
 
     def fill(self, gaps: Gaps, word: int, counts: Indices | None = None) -> Originals:
         """Put a one-word instruction in each gap, once or `counts` times. Gives the sites that this edits.

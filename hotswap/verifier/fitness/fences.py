@@ -1,32 +1,48 @@
 """Finds fences that are enough for B0 and too weak for A0.
 
-An invalidation of `SCOPE_SE` shows that the compiler trusted B0's coherent memory. Every such invalidation,
-and every write that may be a release, must then have its stronger part before it on every path.
+An invalidation of `SCOPE_SE` in the original is the sign that its compiler trusted B0's coherent memory. Each
+must be widened, and each lone fence or write that may be a release must follow a write-back on every path.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from hotswap.isa import opcode_mask
 from hotswap.isa.hardware import Scope
 from hotswap.verifier.fitness.history import just_before
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import Image
 from hotswap.verifier.reading.registers import waited_for
 from hotswap.verifier.verdict import Failure, failure_at
 
 WRITES = "(global|flat|buffer)_(store|atomic)_.*"
+_SYSTEM_SCOPE = 0x000C0000  # in the second word
+_IS_INVALIDATION = opcode_mask("global_inv")
 _IS_WRITE = opcode_mask(WRITES)
 _IS_READ = opcode_mask("(global|flat)_(load|atomic)_.*")
 _DOES_NO_WORK = opcode_mask("s_wait_.*|[sv]_nop.*|s_delay_alu")
 _MAY_BE_FENCE = opcode_mask("s_wait_storecnt.*|global_inv|s_(call|swap_pc|set_pc)_i64")
 
 
-def weak_fences(old: Control, new: Control) -> Iterator[Failure]:
-    signs = [index for index in new.reachable("global_inv") if _scope(new, index) == Scope.SE]
+def widened(image: Image, index: int) -> tuple[int, ...] | None:
+    """The words that must take the place of a sign. None for any other instruction."""
+    if not _IS_INVALIDATION[image.opcodes[index]] or image.instruction(index).modifier("scope") != Scope.SE:
+        return None
+    first, second, third = image.words(index)
+    return first, second | _SYSTEM_SCOPE, third
+
+
+def weak_fences(old: Control, new: Control, runs: Iterable[tuple[int, int, int]]) -> Iterator[Failure]:
+    """`runs` pair the two programs. An instruction whose words changed starts one."""
+    for index in new.reachable("global_inv"):
+        if _scope(new, index) == Scope.SE:
+            yield failure_at(new.image, index, "it may be an acquire, and on A0 needs system scope")
+    signs = {index for index in old.reachable("global_inv") if _scope(old, index) == Scope.SE}
     # An added write-back shows that the user holds the releases to be weak, sign or no sign.
     if not signs and len(new.reachable("global_wb")) <= len(old.reachable("global_wb")):
         return
-    for index in signs:
-        if reason := _fault_of_acquire(new, index):
+    for before, index, _ in runs:
+        if before in signs and _is_bare_fence(new, index):
+            reason = "it may be a fence that also releases, and on A0 needs a finished global_wb"
             yield failure_at(new.image, index, reason)
     for index in new.reachable(WRITES):
         scope = _scope(new, index)
@@ -74,18 +90,13 @@ def _follows_write_back(control: Control, index: int, scope: int, counters: froz
     return work is not None and all(done and _is(control, each, "global_wb", scope) for each, done in work)
 
 
-def _fault_of_acquire(control: Control, index: int) -> str:
-    wide = _last_work(control, index, frozenset())
-    if wide is None or not all(_is(control, each, "global_inv", Scope.SYS) for each, _ in wide):
-        return "it may be an acquire, and on A0 needs a global_inv of system scope"
-    for invalidation, _ in wide:
-        work = _last_work(control, invalidation, frozenset({"storecnt"}))
-        if work is None or not all(
-            _IS_READ[control.image.opcodes[each]] or (done and _is(control, each, "global_wb", Scope.SYS))
-            for each, done in work
-        ):
-            return "it may be a fence that also releases, and on A0 needs a finished global_wb"
-    return ""
+def _is_bare_fence(control: Control, index: int) -> bool:
+    """Whether some path reaches an invalidation from neither a read nor a finished write-back."""
+    work = _last_work(control, index, frozenset({"storecnt"}))
+    return work is None or not all(
+        _IS_READ[control.image.opcodes[each]] or (done and _is(control, each, "global_wb", Scope.SYS))
+        for each, done in work
+    )
 
 
 def _shares_write_back(control: Control, index: int) -> bool:
