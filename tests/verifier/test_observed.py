@@ -59,3 +59,12 @@ def test_kernel_may_run_off_the_end_of_the_code():
     sites = ".rept 1500\nds_store_2addr_b32 v0, v0, v1 offset1:32\ns_mov_b32 s0, 0\n.endr\ns_endpgm"
     original = support.build(f"{sites}\n.kernel empty\n{source}", bss=4)
     assert_verifies(original, hotswap.rewrite(original, placement="trampoline").data)
+
+
+@pytest.mark.parametrize("placement", ["trampoline", "auto"])
+@pytest.mark.parametrize("name", ["call_reads_pc", "pointer_compared", "table_passed", "link_skips"])
+def test_rewrite_that_keeps_what_is_observed_is_accepted(name, placement):
+    original = (DIRECTORY / f"{name}.co").read_bytes()
+    rewritten = hotswap.rewrite(original, placement=placement).data
+    assert result(rewritten, "a0") == result(original, "b0")
+    assert_verifies(original, rewritten)

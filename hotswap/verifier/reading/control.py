@@ -44,6 +44,7 @@ class Control:
         self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
         self.resolved: dict[int, int] = {}  # the addresses that transfers through a pair go to
         self.callees: dict[int, int | None] = {}
+        self.called: set[int] = set()
         self.returns: list[int] = []  # and computed jumps
         self.computed_jumps: set[int] = set()
         self.glue: set[int] = set()  # instructions that only jump
@@ -184,6 +185,7 @@ class Control:
         targets = [] if address is None else self._indices([address])
         if kind == Kind.SWAP_PC or (jump and jump.link):
             self.callees[index] = targets[0] if targets else None
+            self.called.update(targets)
             if not image.is_marked(image.end_of(index)):
                 others.append(index + 1)
         elif not targets:
@@ -203,7 +205,9 @@ class Control:
             call for call, reader in self.read_links.items() if image.function_row(reader) in jumpers
         ]
         doubtful += [function for user, function in self._displaced if image.function_row(user) in jumpers]
-        unknown = {image.function_row(index) for index in self._unknown_transfers()}
+        unknown = jumpers | {
+            image.function_row(call) for call, callee in self.callees.items() if callee is None
+        }
         doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]
         fresh = {
             index

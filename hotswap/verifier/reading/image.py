@@ -84,6 +84,10 @@ class Image:
         self.addresses, self.opcodes = as_sequence(self.address_array), as_sequence(code.opcodes)
         self.starts = as_sequence(np.append(code.starts, len(words)))
         kinds = np.where(words[code.starts] == 0, Kind.PADDING, _KINDS[code.opcodes]).astype(np.uint8)
+        # A call of the next instruction only reads the program counter, unless that is a gateway.
+        calls = np.flatnonzero(kinds == Kind.CALL)
+        calls = calls[(words[code.starts[calls]] & 0xFFFF == 0) & (kinds[calls + 2] != Kind.SET_PC)]
+        kinds[calls] = Kind.GET_PC
         self.kinds = kinds.tobytes()
         self.is_special = (kinds != Kind.PLAIN).tobytes()
         self._symbols: list[int] = code_object.functions.addresses.tolist()

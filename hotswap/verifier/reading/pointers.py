@@ -50,7 +50,13 @@ class Pointers:
 
     def is_function(self, address: int) -> bool:
         index = self._image.index_at(address)
-        return index is not None and (index in self._control.functions or opens_function(self._image, index))
+        if index is None:
+            return False
+        return (
+            index in self._control.functions
+            or index in self._control.called
+            or opens_function(self._image, index)
+        )
 
     def is_added_to(self, found: Computed) -> bool:
         name = self._image.name(found.user)

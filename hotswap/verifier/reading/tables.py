@@ -74,8 +74,7 @@ def _may_be_data(control: "Control", index: int) -> bool:
 def offset_targets(control: "Control") -> set[int]:
     """Where tables of offsets may lead: from the table, from the entry, or from an address in the code."""
     image, found = control.image, set()
-    entries = {callee for callee in control.callees.values() if callee is not None}
-    entries |= {image.containing(address) for address in control.resolved.values()}
+    entries = control.called | {image.containing(address) for address in control.resolved.values()}
     jumpers = {image.function_row(jump) for jump in control.computed_jumps}
     rows: dict[int, set[int]] = {}
     anchors: dict[int, list[int]] = {}
