@@ -99,7 +99,9 @@ class Windows:
         opens = np.ones(len(sites), np.bool_)
         opens[1:] = (np.diff(runs) > 0) | (np.diff(sites) > SHARED_GAP + 1)
         if longest_body:
-            opens[1:] |= np.diff(draft.position(program.code.starts[sites]) // longest_body) > 0
+            parts = draft.position(program.code.starts[sites]) // longest_body
+            parts[np.isin(sites - 1, leaders(program))] = 0  # a follower stays in the part of its leader
+            opens[1:] |= np.diff(np.maximum.accumulate(parts)) > 0
         firsts, ends = sites[opens].tolist(), (sites[np.roll(opens, -1)] + 1).tolist()
         self.all = [self.claim(Window(first, end)) for first, end in zip(firsts, ends, strict=True)]
 
