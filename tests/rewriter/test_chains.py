@@ -86,6 +86,14 @@ def test_code_with_a_free_pair_makes_room_for_a_body_when_the_pool_is_beyond_any
     assert path.pairs
 
 
+def test_prefetch_of_a_site_whose_body_lies_in_its_own_function_verifies():
+    source = f"s_prefetch_inst_pc_rel 0, null, 0\n{SITE}\n{END}\n{BEYOND_REACH}"
+    data = build(f"{nops(33000)}\n{source}", sized=False)
+    result, path = checked(data)
+    assert routes(result) == ["near"]
+    assert max(path.addresses) < max(memory(data))
+
+
 def test_many_far_sites_in_an_opaque_function_share_a_gateway():
     data = build(f"s_cbranch_scc0 1\ns_branch 1\n{COMPUTED_JUMP}\n{sites(400)}\n{nops(33000)}\ns_endpgm")
     assert routes(checked(data)[0]) == ["gateway"] * 400
@@ -114,6 +122,13 @@ def test_prologue_leaves_the_addresses_that_a_first_instruction_gives(start, pad
     assert hotswap.scan(data, **PROLOGUE).needs_rewrite
     assert not hotswap.scan(result.data, **PROLOGUE).needs_rewrite
     assert stored(result.data, "a0") == stored(data, "b0") != 0
+
+
+def test_stub_is_refused_where_a_loop_may_need_the_prologue_as_padding():
+    source = "loop: s_cbranch_scc1 end\nv_exp_f32 v1, v0\ns_branch loop\nend: s_endpgm"
+    (site,) = refusals(build(source), **PROLOGUE)
+    assert "depends on its own address" in site.reason
+    assert routes(verified(build(source.replace("v_exp_f32", "v_mov_b32")), **PROLOGUE)) == ["stub"]
 
 
 @pytest.mark.parametrize("placement", PLACEMENTS)

@@ -6,6 +6,7 @@ Their first instruction depends on its own address. It stays where it is, so eve
 import numpy as np
 
 from hotswap.isa import opcode_mask
+from hotswap.isa.hazards import TRANSCENDENTAL
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
@@ -30,7 +31,7 @@ def stubbed_entries(program: Program, edits: Edits, sites: Indices) -> Indices:
     entries = np.intersect1d(sites, functions.firsts[functions.of_kernels])
     others = [edited for rule, edited in edits.sites.items() if rule != PROLOGUE_RULE]
     entries = np.setdiff1d(entries[is_fixed(program, entries)], distinct(indices(), *others))
-    # A way back to the entry misses the stub, whose v_nop may have been counted as padding after a WMMA.
-    if len(flow.select(IS_MATRIX)):
+    # A way back to the entry misses the stub, whose v_nop may have been counted as padding for a hazard.
+    if len(flow.select(IS_MATRIX | TRANSCENDENTAL.producers)):
         entries = np.setdiff1d(entries, distinct(flow.targets, flow.taken, flow.opaque_instructions))
     return indices(entries)
