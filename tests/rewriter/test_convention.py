@@ -105,3 +105,9 @@ def test_verifier_rejects_scratch_in_a_result():
 def test_local_function_that_nothing_leads_to_has_no_callers_to_fit():
     data = kernel(".function f", "v_mov_b32 v31, 0", NEEDS_A_VGPR, RETURN, ".kernel last")
     assert code("ds_store_b32 v32, v0") in verified(data).data
+
+
+def test_jump_of_a_local_function_reads_no_more_than_a_kernel_has():
+    skip = ["s_add_nc_u64 s[30:31], s[30:31], s[4:5]", RETURN]
+    data = kernel(CALL, "s_endpgm", ".function f", NEEDS_A_VGPR, skip, ".kernel last")
+    assert code("ds_store_b32 v16, v0") in verified(data).data

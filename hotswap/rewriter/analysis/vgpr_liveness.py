@@ -104,12 +104,13 @@ class Vectors:
         in_kernel = flow.functions.is_kernel[flow.functions.of(computed)]
         is_call = is_tail_call(graph, computed)
         self._jumping = graph.family_of(computed)
+        largest = int(flow.object.kernels.allocated_vgprs.max(initial=0))
         unseen = [
             (graph.indirect_calls, ARGUMENT_VGPRS),
             (graph.public_returns, CALLEE_SAVED_VGPRS),
             (computed[is_call], ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
             (computed[in_kernel], reachable_by_index),
-            (computed[~in_kernel & ~is_call], EVERY_VGPR),
+            (computed[~in_kernel & ~is_call], EVERY_VGPR if self._open else below(largest)),
         ]
         for transfers, registers in unseen:
             for index in uses.keys() & transfers.tolist():

@@ -229,6 +229,8 @@ class Registers:
         own, jump = self._allocations(index), self._image.instruction(index)
         if not len(own) and jump.name == "s_set_pc_i64" and jump.operands[0] not in self._links:
             return ARGUMENTS | PRESERVED  # if it leaves its function, it is a tail call
+        if not len(own) and not self.calls.is_open(self.calls.row(index)):
+            own = self._image.object.kernels.allocated_vgprs
         return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else VGPR_COUNT)) - 1
 
     def _allocations(self, index: int) -> NDArray[np.int64]:
