@@ -2,6 +2,7 @@
 
 import struct
 
+import numpy as np
 import pytest
 from rewriter.helpers import SITE
 from rewriter.inline_helpers import (
@@ -18,10 +19,12 @@ from rewriter.inline_helpers import (
 )
 
 import hotswap
-from support import addresses, words
-from support.trace import lines
+from hotswap.emulator import launch
+from support import FIXTURES, addresses, words
+from support.trace import assert_verifies, lines
 
 BOTH = pytest.mark.parametrize("placement", ["auto", "trampoline"])
+RELEASED = FIXTURES / "released" / "observed"
 WAIT = "s_wait_kmcnt 0"
 CLAUSE_LIKE = 0xBF851EB8  # -1.04
 SITE_WORDS = ".long " + ", ".join(map(str, words(SITE)))
@@ -120,7 +123,7 @@ def test_jump_through_a_table_by_way_of_a_link_pair_is_no_return(pair, placement
 
 
 @BOTH
-@pytest.mark.parametrize("between", [[], ["v_nop"]], ids=["next", "further"])
+@pytest.mark.parametrize("between", [[], [SITE]], ids=["next", "further"])
 def test_call_that_reads_the_program_counter_still_finds_its_data(between, placement):
     code = ["s_call_i64 s[4:5], on", "pc:", between, "on: s_add_nc_u64 s[4:5], s[4:5], {data - pc}", read()]
     agrees(build(outgrown("main", code), LAST, data=struct.pack("<I", 42)), 42, placement)
@@ -173,3 +176,21 @@ def test_callee_that_is_chosen_among_two_lets_its_caller_be_inline():
     chosen = [address_of("f", "a"), "v_dual_mov_b32 v6, v2 :: v_dual_mov_b32 v7, s5"]
     main = outgrown("main", chosen, "s_swap_pc_i64 s[30:31], s[4:5]")
     agrees(build(main, ".function f", add(3), RETURN, LAST), 3, "inline")
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "case",
+    sorted(path for path in RELEASED.glob("*.co") if len(path.suffixes) == 1),
+    ids=lambda path: path.stem,
+)
+def test_program_that_sees_its_own_addresses_computes_the_same(case, placement):
+    def result(image, stepping):
+        values = np.zeros(128, np.uint32)
+        launch(image, "k", block=32, args=[values], stepping=stepping)
+        return values.tolist()
+
+    original = case.read_bytes()
+    rewritten = hotswap.rewrite(original, placement=placement).data
+    assert result(rewritten, "a0") == result(original, "b0")
+    assert_verifies(original, rewritten)

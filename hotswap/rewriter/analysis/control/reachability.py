@@ -14,6 +14,7 @@ from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.links import Links, find_links
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.orphans import is_senseless, orphans
+from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, loaded_range
 from hotswap.rewriter.analysis.control.references import References, has_prologue
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
@@ -46,7 +47,8 @@ class Reachability(NamedTuple):
 def find_reachable(listing: Listing, destinations: Destinations) -> Reachability:
     functions, falls = listing.functions, destinations.falls
     is_closed = bool((find(destinations.transfers, listing.of_kind(*INDIRECT)) >= 0).all())
-    references = References(listing, destinations, is_closed)
+    link_values: dict[int, PcValue] = {}
+    references = References(listing, destinations, is_closed, ())
     leads = _leads(destinations, references)
     named = functions.firsts[functions.is_named] if functions.is_named.any() else functions.firsts
 
@@ -64,6 +66,9 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         links = find_links(listing, destinations, reachable, distinct(named, apart), unknown)
         wild = unknown[(find(links.returns, unknown) < 0) & (listing.kinds[unknown] > Transfer.CALL)]
 
+        if followed := _follow_links(listing, edges, links.data_calls, link_values):
+            link_values |= followed
+            references = References(listing, destinations, is_closed, link_values.values())
         found = references.code(reachable, wild)
         if len(found := found[~shown[found] & (listing.kinds[found] != Transfer.FILL)]):
             pointed = distinct(pointed, found)
@@ -91,7 +96,7 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         if len(doubtful):
             guessed = distinct(guessed, doubtful)
             continue
-        after_calls = _straight_runs(destinations, links.data_calls + 1, ways_in)
+        after_calls = _read_after(listing, destinations, links.data_calls, ways_in, link_values)
         contested = distinct(data, after_calls, references.loaded(reachable))
         return Reachability(
             reachable=reachable,
@@ -119,8 +124,28 @@ def _leads(destinations: Destinations, references: References) -> Edges:
     return Edges(sources[order], targets[order])
 
 
-def _straight_runs(destinations: Destinations, firsts: Indices, ways_in: Indices) -> Indices:
-    """From each of `firsts` up to the next stop or way in."""
+def _follow_links(
+    listing: Listing, edges: Edges, calls: Indices, known: dict[int, PcValue]
+) -> dict[int, PcValue]:
+    """For more of these calls, the address that the callee makes of the link and loads from."""
+    found = {}
+    for call, row, address in np.stack(
+        [calls, find(edges.sources, calls), listing.address(calls)], 1
+    ).tolist():
+        if row >= 0 and call not in known:
+            value = follow(listing.code, call, address + 4, int(edges.targets[row]), None)
+            if value and value.load is not None:
+                found[call] = value
+    return found
+
+
+def _read_after(
+    listing: Listing, destinations: Destinations, calls: Indices, ways_in: Indices, known: dict[int, PcValue]
+) -> Indices:
+    """What follows each call up to a stop or a way in, unless its link is seen to lead out of the code."""
+    loaded = indices([loaded_range(listing.code, value).start & ~3 for value in known.values()])
+    elsewhere = distinct(indices(list(known))[listing.text.positions(loaded) < 0])
+    firsts = calls[find(elsewhere, calls) < 0] + 1
     if not len(firsts):
         return firsts
     bounds = distinct(destinations.stops + 1, ways_in)

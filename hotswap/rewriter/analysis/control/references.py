@@ -4,6 +4,7 @@ Invariant: an address alone never makes words code. They must also start as the 
 read as code and be where a wild transfer is seen to get its address from. All else is data.
 """
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.offset_tables import table_targets
 from hotswap.rewriter.analysis.control.orphans import is_senseless
-from hotswap.rewriter.analysis.control.pc_values import follow, loaded_range
+from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices, ranges
 
@@ -27,11 +28,14 @@ def has_prologue(listing: Listing, instructions: Indices) -> Flags:
 
 
 class References:
-    def __init__(self, listing: Listing, destinations: Destinations, is_closed: bool) -> None:
+    def __init__(
+        self, listing: Listing, destinations: Destinations, is_closed: bool, links: Iterable[PcValue]
+    ) -> None:
         self._listing, self._destinations = listing, destinations
         self._values = [
             each for each in destinations.pc_values if each.transfer is None and not each.prefetches
         ]
+        self._values += links
         self._takers = indices([value.start for value in self._values])
         self._loads = [loaded_range(listing.code, value) for value in self._values]
         self._addresses = indices([load.start for load in self._loads])
