@@ -191,6 +191,10 @@ def test_program_that_sees_its_own_addresses_computes_the_same(case, placement):
         return values.tolist()
 
     original = case.read_bytes()
+    if case.stem == "link_to_constant":
+        with pytest.raises(hotswap.Refused, match="a load may read them as data"):
+            hotswap.rewrite(original, placement=placement)
+        return
     rewritten = hotswap.rewrite(original, placement=placement).data
     assert result(rewritten, "a0") == result(original, "b0")
     assert_verifies(original, rewritten)

@@ -10,6 +10,8 @@ callee keeps its caller's spills, in lanes and on the stack.
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +35,7 @@ class Links(NamedTuple):
 class Registers(NamedTuple):
     """A bit set for each instruction of one function."""
 
-    scalars: list[int]  # read or written
+    read: list[int]
     written: list[int]
     vectors: list[int]
 
@@ -77,6 +79,8 @@ class _Search:
         self._pending: set[int] = set()
         self._predecessors: dict[int, set[int]] = defaultdict(set)
         self._returns: dict[int, int] = {}  # the jump that ends each of some blocks
+        self._left_at: dict[int, int] = {}  # and the SGPRs that still hold the link there
+        self._left_by: dict[int, int] = {}  # the same, for each callee
         self._observers: set[int] = set()
         self._loaders: set[int] = set()
 
@@ -104,7 +108,8 @@ class _Search:
         data_calls = self._calls_before(self._loaders)
         if data_calls:
             data_calls -= self._calls_before(self._returns)
-        found = self._returns.values(), self._calls_before(self._observers), data_calls
+        observed = self._calls_before(self._observers) | set(filter(self._is_read_after, self._pairs))
+        found = self._returns.values(), observed, data_calls
         return Links(*(indices(sorted(instructions)) for instructions in found))
 
     def _successors(self, block: int) -> list[int]:
@@ -128,6 +133,31 @@ class _Search:
             if (self._targets[call] in entries if call in self._targets else is_public)
         }
 
+    def _is_read_after(self, call: int) -> bool:
+        """Whether the caller reads the link, or a copy that the callee has left in an SGPR."""
+        left, callee = 3 << self._pairs[call], self._targets.get(call)
+        if callee is not None:
+            if callee not in self._left_by:
+                blocks = _closure([callee], self._successors)
+                self._left_by[callee] = reduce(or_, (self._left_at.get(block, 0) for block in blocks))
+            left |= self._left_by[callee]
+        searched: dict[int, int] = defaultdict(int)
+        stack = [(call + 1, left)]
+        while stack:
+            block, left = stack.pop()
+            left &= ~searched[block]
+            searched[block] |= left
+            first, registers = self._function_of(block)
+            for row in range(block - first, self._end(block) - first):
+                if registers.read[row] & left:
+                    return True
+                left &= ~registers.written[row]
+                if not left:
+                    break
+            if left:
+                stack += [(successor, left) for successor in self._successors(block)]
+        return False
+
     def _arrive(self, block: int, held: Held) -> None:
         merged = joined(self._held[block], held) if block in self._held else held
         if merged != self._held.get(block):
@@ -148,10 +178,11 @@ class _Search:
         first, registers = self._function_of(block)
         scalars, vectors = _masks(held)
         self._returns.pop(block, None)
-        for index in range(block, self._end(block)):
-            if registers.scalars[index - first] & scalars or registers.vectors[index - first] & vectors:
+        for row, index in enumerate(range(block, self._end(block)), block - first):
+            if (registers.read[row] | registers.written[row]) & scalars or registers.vectors[row] & vectors:
                 if self._is_return(index, held):
                     self._returns[block] = index
+                    self._left_at[block] = sum(1 << place.register for place in held if place.lane is None)
                     break
                 held, is_observed, may_load = step(held, *decoded(code.words_of(index)))
                 scalars, vectors = _masks(held)
@@ -160,6 +191,13 @@ class _Search:
                 if may_load:
                     self._loaders.add(block)
         last = self._end(block) - 1
+        is_computed = self._listing.kinds[last] == Transfer.SET_PC and last not in self._targets
+        if (
+            is_computed
+            and block not in self._returns
+            and not linked(RETURN_ADDRESS.index).items() <= held.items()
+        ):
+            self._observers.add(block)  # it is no tail call, and may leave for any place in a caller
         if last in self._pairs and any(place.lane is None for place in held):
             written = self._written(self._targets.get(last))
             lost = [place for place in held if place.lane is None and written >> place.register & 1]
@@ -197,15 +235,13 @@ class _Search:
         if row not in self._registers:
             instructions = np.arange(functions.firsts[row], functions.ends[row])
             reads, writes = scalar_effects(code, instructions)
-            touched, written = (
-                [low | high << 64 for low, high in sets.tolist()] for sets in (reads | writes, writes)
-            )
+            read, written = ([low | high << 64 for low, high in sets.tolist()] for sets in (reads, writes))
             operands = vector_operands(code, instructions)
             # VGPRs are folded onto 64 bits, which is enough to pass over most instructions.
             spans = (np.uint64(1) << operands.count.astype(np.uint64)) - np.uint64(1)
             shifts = (operands.first % 64).astype(np.uint64)
             folded = spans << shifts | spans >> (np.uint64(64) - shifts)
-            self._registers[row] = Registers(touched, written, np.bitwise_or.reduce(folded, 1).tolist())
+            self._registers[row] = Registers(read, written, np.bitwise_or.reduce(folded, 1).tolist())
         return int(functions.firsts[row]), self._registers[row]
 
 

@@ -1,5 +1,6 @@
 """Finds the code that tables of relative offsets lead to. No relocation marks those."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from hotswap.elf import CodeObject
@@ -18,10 +19,9 @@ def table_targets(code_object: CodeObject, bases: list[int]) -> Iterator[int]:
         if section.type != SHT_PROGBITS or not section.address:
             continue
         end = section.address + section.size
-        inside = [base for base in bases if section.address <= base < end]
-        for base, limit in zip(inside, [*inside[1:], end], strict=False):
+        for base in bases[bisect_left(bases, section.address) : bisect_left(bases, end)]:
             start = section.offset + base - section.address
-            table = memoryview(code_object.data)[start : start + limit - base]
+            table = memoryview(code_object.data)[start : start + end - base]
             for size in ENTRY_BYTES:
                 yield from _targets(table, base, size, code, is_self_relative=False)
                 yield from _targets(table, base, size, code, is_self_relative=True)
