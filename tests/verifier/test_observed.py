@@ -68,3 +68,19 @@ def test_rewrite_that_keeps_what_is_observed_is_accepted(name, placement):
     rewritten = hotswap.rewrite(original, placement=placement).data
     assert result(rewritten, "a0") == result(original, "b0")
     assert_verifies(original, rewritten)
+
+
+def test_call_is_resolved_in_a_function_that_a_computed_jump_may_enter_anywhere():
+    source = """
+        s_get_pc_i64 s[6:7]
+        here: s_add_nc_u64 s[6:7], s[6:7], {callee - here}
+        s_swap_pc_i64 s[30:31], s[6:7]
+        s_set_pc_i64 s[4:5]
+        .kernel other
+        s_endpgm
+        .long 0
+        callee: ds_store_2addr_b32 v0, v0, v1 offset1:32
+        s_set_pc_i64 s[30:31]
+    """
+    original = support.build(source, strip=True)
+    assert_verifies(original, hotswap.rewrite(original, placement="trampoline").data)

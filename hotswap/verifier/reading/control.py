@@ -151,7 +151,9 @@ class Control:
                 self.misaligned.add(address)
         return found
 
-    def _visit(self, stack: list[int]) -> None:
+    def _visit(self, roots: Iterable[int]) -> None:
+        # The lowest first, so that an address is known before the jump that uses it is met.
+        stack = sorted(roots, reverse=True)
         visited, is_special = self.visited, self.image.is_special
         while stack:
             index = stack.pop()
@@ -216,7 +218,7 @@ class Control:
             if image.kinds[index] != Kind.PADDING and not image.is_data(image.addresses[index])
         } - self.opaque
         self.opaque |= fresh
-        self._visit(list(fresh))
+        self._visit(fresh)
         return bool(fresh)
 
     def _unknown_transfers(self) -> list[int]:
@@ -276,7 +278,7 @@ class Control:
             return False
         fresh = offset_targets(self) - self.taken
         self.taken |= fresh
-        self._visit(list(fresh))
+        self._visit(fresh)
         return bool(fresh)
 
     def _adopt_orphans(self) -> bool:
@@ -303,7 +305,7 @@ class Control:
                         found.append(first)
             first = self.visited.find(0, last + 1)
         self.taken.update(found)
-        self._visit(list(found))
+        self._visit(found)
         return bool(found)
 
     def _ends_stretch(self, index: int) -> bool:
