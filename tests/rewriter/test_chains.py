@@ -53,7 +53,7 @@ def test_body_with_no_free_pair_goes_before_the_code(bss):
     data = with_bss_of(build(f"{SITE}\n{nops(33000)}\n{END}", data=b"abc", bss=8), bss)
     result, path = checked(data)
     assert routes(result) == ["near"]
-    assert path.addresses[0] < min(memory(data))
+    assert min(memory(data)) - 256 == min(memory(result.data)) < path.addresses[0] < min(memory(data))
     file = elf(result.data)
     loads = [segment for segment in file.iter_segments() if segment["p_type"] == "PT_LOAD"]
     assert all((load["p_vaddr"] - load["p_offset"]) % load["p_align"] == 0 for load in loads)

@@ -52,8 +52,9 @@ class Spare:
 
     def take(self, addresses: range, words: int, *, highest: bool) -> int | None:
         """The address of so many words in a row, which are then no longer spare."""
-        search = bytearray.rfind if highest else bytearray.find
         for stretch in reversed(self._stretches) if highest else self._stretches:
+            # The front fills from the code downwards, so that the section grows no more than it must.
+            search = bytearray.rfind if highest or stretch is self._stretches[0] else bytearray.find
             found = search(stretch.is_spare, b"\1" * words, *stretch.overlap(addresses))
             if found >= 0:
                 stretch.is_spare[found : found + words] = bytes(words)
