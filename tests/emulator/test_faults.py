@@ -195,3 +195,11 @@ def test_order_of_waves_follows_the_seed():
     winners = [last_writer(seed) for seed in range(8)]
     assert set(winners) == {0, 1}
     assert winners == [last_writer(seed) for seed in range(8)]
+
+
+@pytest.mark.parametrize("stepping", ["a0", "b0"])
+def test_hazard_of_both_steppings_can_be_allowed(stepping):
+    code = "v_exp_f32 v7, v2\nv_mov_b32 v3, v7"
+    run(code, stepping, allow_hazards=True)
+    with pytest.raises(Fault, match="transcendental"):
+        run(code, stepping)

@@ -1,5 +1,6 @@
 import pytest
 
+import hotswap
 from support import trace
 from support.matrix import BOTH_FP4, UNKNOWN_BANKS
 from support.trace import lines, nops
@@ -190,3 +191,15 @@ def test_jumps_around_a_rewritten_site_add_no_distance():
     store = ["ds_store_b32 v40, v41", "ds_store_b32 v40, v42 offset:4", "s_wait_dscnt 0"]
     before = lines(WMMA, "ds_store_2addr_b32 v40, v41, v42 offset1:1", USE)
     trace.assert_rewrites(before, [WMMA, store, nops(4), USE])
+
+
+def test_producers_that_each_sit_behind_a_branch_share_their_padding():
+    guarded = [[f"s_cbranch_scc1 skip{number}", WMMA, f"skip{number}:"] for number in range(300)]
+    source = [guarded, USE, USE]
+    result = trace.rewritten(source, placement="inline")
+    assert result.counts == {"wmma-hazard": 1}
+    trace.assert_verifies(trace.kernel(source), result.data)
+    straight, joined = hotswap.verify(
+        trace.kernel(source), trace.kernel([guarded, nops(3), USE, USE])
+    ).failures
+    assert "only 3 of 4" in straight.reason and "1 more" in joined.reason

@@ -6,11 +6,14 @@ import subprocess
 
 import numpy as np
 import pytest
+from rewriter.inline_helpers import reported
 
 import hotswap
 import support
 from hotswap.elf import CodeObject
 from hotswap.isa import Vgpr, decode, scan
+from hotswap.verifier.fitness.neighbours import Origins, new_hazards
+from hotswap.verifier.reading.control import Control
 from support.trace import PLACEMENTS, assert_kept, assert_verifies, kernel, lines, rewritten, traces
 
 V_NOP = 0x7E000000
@@ -104,6 +107,26 @@ def test_jump_after_a_permute_is_rejected():
     parted = kernel([PERMUTE, "s_branch next", "next:", "v_mov_b32 v9, 0"])
     (failure,) = hotswap.verify(kernel([PERMUTE, "v_mov_b32 v9, 0"]), parted).failures
     assert "must follow" in failure.reason
+
+
+def test_island_never_follows_a_permute():
+    # Three words a pair, so one of the three shifts would put the island between the two.
+    pairs = [".rept 10921", PERMUTE, "v_nop", ".endr"]
+    for shift in range(3):
+        source = ["s_cbranch_execz on", ["s_nop 0"] * shift, "ds_load_2addr_b32 v[2:3], v1 offset1:4"]
+        source = [*source, pairs, ["s_nop 0"] * (2 - shift), "on:"]
+        result = rewritten(source, placement="inline")
+        assert reported(result, "kernel")["added_jumps"] == 2
+        assert {name.removesuffix("_e32") for name in followers(result.data)} == {"v_nop"}
+
+
+@pytest.mark.parametrize(("between", "is_slot"), [("v_nop", False), ("v_mov_b32 v9, v9", True)])
+def test_permlane_after_a_compare_needs_a_real_instruction(between, is_slot):
+    source = kernel(["v_cmpx_eq_u32 0, v0", between, "v_permlane16_b32 v1, v2, s0, s1"])
+    control = Control.of(CodeObject(source))
+    unrelated = Origins(len(control.image), [], [])
+    assert len(list(new_hazards(control, control, unrelated))) == (not is_slot)
+    assert_verifies(source, source)
 
 
 def as_mir(instruction):

@@ -9,6 +9,7 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.emulator.checks.a0 import A0, Erratum
+from hotswap.emulator.checks.neighbours import Spacing
 from hotswap.emulator.execution.arguments import Argument
 from hotswap.emulator.execution.dispatch import Dispatch, Extents
 from hotswap.emulator.execution.running import RunningWave
@@ -44,11 +45,13 @@ def launch(
     stepping: str = "a0",
     seed: int = 0,
     step_limit: int = STEP_LIMIT,
+    allow_hazards: bool = False,
 ) -> Run:
     """Run a kernel of a code object. Arrays in `args` change in place.
 
     `grid` counts workgroups and `block` lanes. `lds_bytes` is dynamic LDS, `seed` chooses the order of
     workgroups and waves, and `step_limit` is the most instructions that one wave may run.
+    `allow_hazards` lets pass those that both steppings have, which some hand-written kernels ignore.
     Raises `Fault` if a wave goes wrong, and `BadInput` if the launch cannot start.
     """
     if stepping not in ("a0", "b0"):
@@ -73,7 +76,12 @@ def launch(
         workgroup = Workgroup(dispatch.wave_count, dispatch.lds_bytes)
         waves = [
             RunningWave(
-                dispatch.memory, workgroup, number, vgpr_count, A0(errata) if stepping == "a0" else None
+                dispatch.memory,
+                workgroup,
+                number,
+                vgpr_count,
+                A0(errata) if stepping == "a0" else None,
+                None if allow_hazards else Spacing(),
             )
             for number in range(dispatch.wave_count)
         ]

@@ -14,12 +14,18 @@ from hotswap.isa.hardware import HW_REG_WAVE_SCHED_MODE
 
 class RunningWave(Wave):
     def __init__(
-        self, memory: Memory, workgroup: Workgroup, number: int, vgpr_count: int, a0: A0 | None
+        self,
+        memory: Memory,
+        workgroup: Workgroup,
+        number: int,
+        vgpr_count: int,
+        a0: A0 | None,
+        spacing: Spacing | None,
     ) -> None:
         self._lds_view = LdsView(workgroup, number)
         super().__init__(memory, self._lds_view, stepping="a0" if a0 else "b0", vgpr_count=vgpr_count)
         self._barrier, self._number, self._a0 = workgroup.barrier, number, a0
-        self._spacing = Spacing()
+        self._spacing = spacing
         self._counters, self._expert = Counters(), ExpertMode()
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
@@ -80,7 +86,8 @@ class RunningWave(Wave):
     def _issue(self, step: Step) -> None:
         if (step.effects.vector_reads | step.effects.vector_writes) >> len(self.vgprs):
             raise Fault(f"the kernel's descriptor allocates only {len(self.vgprs)} VGPRs")
-        self._spacing.check(step)
+        if self._spacing:
+            self._spacing.check(step)
         if self._a0:
             self._a0.check(step, self)
         if step.touches & self._counters.awaited:
