@@ -29,7 +29,7 @@ NEEDS_SLOT = {
     "scalars between": [EXP, "s_nop 3", "s_mov_b32 s0, 0", LOAD],
     "branch": [EXP, "s_cbranch_scc1 join", "v_mov_b32 v9, 0", "join:", LOAD],
     "loop": ["top:", LOAD, "s_wait_dscnt 0", EXP, "s_cbranch_scc1 top"],
-    "call": [EXP, "s_call_i64 s[30:31], f", "s_endpgm", ".function f", LOAD, RETURN],
+    "call": [EXP, "s_call_i64 s[30:31], f", "s_endpgm", ".function f", LOAD],
     "return": ["s_call_i64 s[30:31], f", LOAD, "s_endpgm", ".function f", EXP, RETURN],
     "generated producer": ["v_rcp_f64 v[2:3], src_flat_scratch_base_lo", "v_mov_b32 v9, v2"],
     "load to LDS": [EXP, "cluster_load_async_to_lds_b32 v7, v1, s[4:5]"],
