@@ -148,6 +148,14 @@ KERNELS = {
     "e5m3 widening": _e5m3(FLUSH, "v_cvt_f32_fp8 v4, v8 byte_sel:1 clamp"),
     "scratch base": _on_bits("v_add_nc_u64 v[4:5], src_flat_scratch_base_lo, v[6:7]"),
     "add pc": _on_bits("s_add_pc_i64 4", "v_mov_b32 v4, 0", "v_not_b32 v5, v5"),
+    "transcendental": _on_bits(
+        FILL_LDS, "v_exp_f32 v8, v4", "ds_load_2addr_stride64_b64 v[4:7], v1 offset0:128 offset1:129"
+    ),
+    "permute": _on_bits(
+        "v_perm_pk16_b4_u4 v[8:9], v4, v5, v[6:7]",
+        "v_add_nc_u64 v[4:5], src_flat_scratch_base_lo, v[6:7]",
+        "v_mov_b64 v[6:7], v[8:9]",
+    ),
     "sleep": _on_bits("s_monitor_sleep 0x8000"),
     "fences": _on_bits("global_inv scope:SCOPE_SE", "s_wait_loadcnt 0", RELEASE),
     "release": _on_bits(RELEASE, options=(("enable", ("release-fences",)),)),
