@@ -127,11 +127,14 @@ def test_pointer_to_a_function_keeps_its_value():
 
 @pytest.mark.parametrize("again", ["s_call_i64 s[30:31], f", call("f", "b")], ids=["short", "long"])
 def test_recursive_function_calls_its_new_self(again):
-    # The two levels of return address are kept in s[10:11] and s[12:13].
-    push = ["s_mov_b64 s[12:13], s[10:11]", "s_mov_b64 s[10:11], s[30:31]"]
-    pop = ["s_mov_b64 s[30:31], s[10:11]", "s_mov_b64 s[10:11], s[12:13]"]
+    # The two levels of return address are kept in lanes of v9.
+    def move(source, target):
+        return [f"v_readlane_b32 s10, v9, {source}", f"v_writelane_b32 v9, s10, {target}"]
+
+    push = [move(0, 2), move(1, 3), "v_writelane_b32 v9, s30, 0", "v_writelane_b32 v9, s31, 1"]
+    pop = ["v_readlane_b32 s30, v9, 0", "v_readlane_b32 s31, v9, 1", move(2, 0), move(3, 1)]
     body = [SITE, add(1), "s_sub_co_u32 s8, s8, 1", "s_cbranch_scc1 out", push, again, pop, add(8), "out:"]
-    main = kernel("main", "s_mov_b32 s8, 2", "s_mov_b64 s[10:11], 0", call("f", "a"))
+    main = kernel("main", "s_mov_b32 s8, 2", "v_mov_b32 v9, 0", call("f", "a"))
     data = build(main, ".function f", body, RETURN, ".function g", RETURN, LAST)
     assert has_moved(rewritten(data, {"main": 19}), "f")
 

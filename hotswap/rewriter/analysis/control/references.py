@@ -77,7 +77,7 @@ class References:
         computed = self._instructions[
             self._may_be_entered & reachable[self._takers] & np.array(is_jumped_to, np.bool_)
         ]
-        return self._well_formed(distinct(computed, self._stored_entries(), self._in_tables))
+        return self._well_formed(distinct(computed, self._stored_entries(wild), self._in_tables))
 
     def callable(self, reachable: Flags) -> Indices:
         """Where else a wild transfer may lead: a table's targets, and callees whose address may be known."""
@@ -144,8 +144,8 @@ class References:
                         found.append(stored[load.start])
         return distinct(indices(found))
 
-    def _stored_entries(self) -> Indices:
-        """The pointers to what lies within the size of a function, or ends as a function does."""
+    def _stored_entries(self, wild: Indices) -> Indices:
+        """The pointers to what lies within the size of a function, follows a wild jump, or ends in one."""
         listing, stops, pointers = self._listing, self._destinations.stops, self.pointers
         functions = listing.functions
         owners = functions.of(pointers)
@@ -153,7 +153,7 @@ class References:
         returns = listing.kinds[stops[stops.searchsorted(pointers)]] == Transfer.SET_PC
         read = [value.is_read_from or value.is_variable for value in self._values]
         is_read = find(distinct(self._instructions[np.array(read, np.bool_)]), pointers) >= 0
-        return indices(pointers[(is_inside | returns) & ~is_read])
+        return indices(pointers[(is_inside | returns | (find(wild, pointers - 1) >= 0)) & ~is_read])
 
     def _index_at(self, addresses: Indices) -> Indices:
         return np.where(self._listing.is_data(addresses), -1, self._listing.index_at(addresses))
