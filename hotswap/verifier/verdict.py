@@ -27,7 +27,7 @@ class Verification(NamedTuple):
     """True only if every site was checked and nothing failed."""
 
     failures: tuple[Failure, ...] = ()
-    unchecked: tuple[Failure, ...] = ()  # sites that the emulator cannot run
+    unchecked: tuple[Failure, ...] = ()  # sites that could be shown neither right nor wrong
     sites: int = 0  # instructions whose replacement was shown to do the same
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
 

@@ -12,6 +12,7 @@ from hotswap.verifier.fitness.neighbours import Origins, new_hazards
 from hotswap.verifier.fitness.replay import masks_changed_early
 from hotswap.verifier.prefetches import misdirected_prefetches
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.tables import Table
 from hotswap.verifier.replacements.declarations import undeclared_registers
 from hotswap.verifier.structure import first_difference, structural_faults
 from hotswap.verifier.verdict import Failure, Verification, failure_at
@@ -49,7 +50,8 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += masks_changed_early(new)
     failures += new_hazards(old, new, Origins(len(new.image), alignment.runs, [*alignment.changes.items()]))
     sites = sum(not change.is_kept for change in alignment.changes.values())
-    return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(alignment.unchecked)), sites)
+    unchecked = [*alignment.unchecked, *_changed_in_doubt(old, after)]
+    return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(unchecked)), sites)
 
 
 def _overlaps(control: Control) -> Iterator[Failure]:
@@ -66,9 +68,20 @@ def _overlaps(control: Control) -> Iterator[Failure]:
 
 def _changed_tables(old: Control, new: CodeObject) -> Iterator[Failure]:
     """Words among the code that may be loaded, though no symbol says that they are data."""
-    image = old.image
-    for start, end, reader in old.pointers.tables:
-        section = next(each for each in image.object.code_sections if each.address <= start < each.end)
-        size = min(end, section.end) - start
-        if first_difference(image.object, new, start, size) is not None:
-            yield failure_at(image, reader, f"the words that it may read at {start:#x} have changed")
+    for table in old.pointers.tables:
+        if _has_changed(table, old, new):
+            reason = f"the words that it may read at {table.start:#x} have changed"
+            yield failure_at(old.image, table.reader, reason)
+
+
+def _changed_in_doubt(old: Control, new: CodeObject) -> Iterator[Failure]:
+    for words, why in old.pointers.doubts:
+        if _has_changed(words, old, new):
+            reason = f"the code at {words.start:#x} has changed, and may be read as data: {why}"
+            yield failure_at(old.image, words.reader, reason)
+
+
+def _has_changed(table: Table, old: Control, new: CodeObject) -> bool:
+    before = old.image.object
+    section = next(each for each in before.code_sections if each.address <= table.start < each.end)
+    return first_difference(before, new, table.start, min(table.end, section.end) - table.start) is not None

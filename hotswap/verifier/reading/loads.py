@@ -1,10 +1,12 @@
-"""Finds the loads whose address is made from one that points among the code."""
+"""Finds the loads whose address is made from one that points among the code.
 
-from collections.abc import Mapping
-from itertools import islice
+Invariant: memory is one place. Once the address is stored, whatever is loaded afterwards may be it.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from hotswap.isa import Instruction, Sgpr, Unit, Vgpr, opcode_mask
+from hotswap.isa import Effects, Instruction, Sgpr, Unit, Vgpr, opcode_mask
 from hotswap.isa.hardware import EVERY_SGPR
 from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.image import Image, Kind, decoded
@@ -12,11 +14,15 @@ from hotswap.verifier.reading.image import Image, Kind, decoded
 if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
 
-SEARCH_LIMIT = 2000  # instructions from each address
+OWN_STEPS = 2000  # instructions that the search from each address may visit
+SHARED_STEPS = 200_000  # and those that all the searches of an object may visit beyond their own
 VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
 _CARRIES_ADDRESS = opcode_mask(
-    "[sv]_(dual_)?(mov|add|sub|or|and_b|lshl_add|mad|cndmask|cselect|read|writelane).*"
+    "[sv]_(dual_)?(mov|add|sub|x?or|and_b|lshl_add|lshl_or|mad|cndmask|cselect|read|writelane|swap_b).*"
 )
+_MOVES = opcode_mask("[sv]_mov_b(32|64)")
+_STORES = opcode_mask("(ds|global|flat|scratch|buffer)_(store|atomic_swap|atomic_cmpswap|cmpstore).*")
+_FETCHES = opcode_mask("(s|s_buffer|ds|global|flat|scratch|buffer|cluster)_(load|atomic|storexchg).*")
 
 
 class Load(NamedTuple):
@@ -25,38 +31,95 @@ class Load(NamedTuple):
     size: int | None  # None if it is indexed
 
 
-def loads_from(control: "Control", found: Computed) -> list[Load]:
-    image, loads = control.image, []
-    stack = [(found.user, found.pair.mask, True)]
-    seen: dict[int, int] = {}
-    for _ in range(SEARCH_LIMIT):
-        if not stack:
-            break
-        index, held, is_exact = stack.pop()
-        if not held & ~seen.get(index, 0):
-            continue
-        seen[index] = seen.get(index, 0) | held
-        instruction, effects = decoded(image.words(index))
-        if _address_registers(instruction) & held:
-            is_fixed = is_exact and effects.scalar_reads == found.pair.mask and not effects.vector_reads
-            size = 4 * effects.scalar_writes.bit_count() if is_fixed else None
-            loads.append(Load(index, found.address + instruction.modifier("offset"), size))
-        is_read = (effects.scalar_reads | effects.vector_reads << VECTORS) & held
-        held &= ~(effects.scalar_writes | effects.vector_kills << VECTORS)
-        if is_read and _CARRIES_ADDRESS[image.opcodes[index]]:
-            held |= effects.scalar_writes & EVERY_SGPR | effects.vector_writes << VECTORS
-        is_exact &= not effects.scalar_writes & found.pair.mask
-        stack += [(following, held, is_exact) for following in _following(control, index)]
-    return loads
+class Trace(NamedTuple):
+    loads: list[Load]
+    reloads: list[Load]  # those whose address comes out of memory, after this one went in
+    is_jumped_to: bool = False
+    is_stored: bool = False
+    is_complete: bool = True
 
 
-def loaded_pointer(image: Image, found: Computed, slots: Mapping[int, int]) -> Computed | None:
-    """The address that the user of `found` fetches, if it reads one of the slots that the loader fills."""
+class _State(NamedTuple):
+    before: int
+    held: int  # the registers that are made from the address
+    reloaded: int  # and those that are made from what memory gave after it was stored
+    is_stored: bool
+    is_exact: bool
+
+
+class LoadSearch:
+    def __init__(self, control: "Control") -> None:
+        self._control, self._image, self._shared_steps = control, control.image, SHARED_STEPS
+
+    def trace(self, found: Computed) -> Trace:
+        image, trace = self._image, Trace([], [])
+        stack, steps = [_State(found.user, found.pair.mask, 0, False, True)], 0
+        seen: dict[int, tuple[int, int, bool]] = {}
+        while stack and steps < OWN_STEPS + self._shared_steps:
+            state = stack.pop()
+            index, held, reloaded, is_stored, is_exact = state
+            known = seen.get(index, (0, 0, False))
+            seen[index] = known[0] | held, known[1] | reloaded, known[2] | is_stored
+            if seen[index] == known:
+                continue
+            instruction, effects = decoded(image.words(index))
+            if (base := _address_registers(instruction)) & (held | reloaded):
+                is_fixed = is_exact and effects.scalar_reads == found.pair.mask and not effects.vector_reads
+                size = 4 * effects.scalar_writes.bit_count() if is_fixed else None
+                load = Load(index, found.address + instruction.modifier("offset"), size)
+                (trace.loads if base & held else trace.reloads).append(load)
+            if image.kinds[index] in (Kind.SET_PC, Kind.SWAP_PC) and effects.scalar_reads & (held | reloaded):
+                trace = trace._replace(is_jumped_to=True)
+            state = self._after(state, found.pair)
+            if state.is_stored and not trace.is_stored:
+                trace = trace._replace(is_stored=True)
+            following = _following(self._control, index)
+            stack += [state._replace(before=each) for each in following]
+            steps += len(following)
+        self._shared_steps = max(0, self._shared_steps - max(0, steps - OWN_STEPS))
+        return trace._replace(is_complete=not stack)
+
+    def plain_loads(self, found: Computed) -> list[Load]:
+        """Only those that a copy reaches before the next jump or call."""
+        image, held, loads = self._image, found.pair.mask, []
+        for index in range(found.user, min(image.is_special.find(1, found.user), found.user + OWN_STEPS)):
+            instruction, effects = decoded(image.words(index))
+            if _address_registers(instruction) & held:
+                loads.append(Load(index, found.address + instruction.modifier("offset"), None))
+            held = _carried(held, effects, is_carrier=_MOVES[image.opcodes[index]])
+            if not held:
+                break
+        return loads
+
+    def _after(self, state: _State, pair: Sgpr) -> _State:
+        index, held, reloaded, is_stored, is_exact = state
+        opcode, effects = self._image.opcodes[index], decoded(self._image.words(index))[1]
+        reloaded = _carried(reloaded, effects, is_carrier=_CARRIES_ADDRESS[opcode])
+        if is_stored and _FETCHES[opcode]:
+            reloaded |= _written(effects)
+        is_stored |= bool(_STORES[opcode] and effects.vector_reads << VECTORS & held)
+        held = _carried(held, effects, is_carrier=_CARRIES_ADDRESS[opcode])
+        return _State(index, held, reloaded, is_stored, is_exact and not effects.scalar_writes & pair.mask)
+
+
+def loaded_pointers(image: Image, found: Computed, slots: Mapping[int, int]) -> Iterator[Computed]:
+    """The addresses that the user of `found` fetches from slots that the loader fills."""
     load = image.instruction(found.user)
-    if load.name != "s_load_b64" or not isinstance(pair := load.operands[0], Sgpr):
-        return None
-    address = slots.get(found.address + load.modifier("offset"))
-    return None if address is None else Computed(pair, address, (found.user,), Use.KEPT, found.user + 1, 0)
+    if load.name.startswith("s_load_b") and isinstance(target := load.operands[0], Sgpr):
+        for word in range(0, target.count - 1, 2):
+            if (address := slots.get(found.address + load.modifier("offset") + 4 * word)) is not None:
+                pair = Sgpr(target.index + word, 2)
+                yield Computed(pair, address, (found.user,), Use.KEPT, found.user + 1, 0)
+
+
+def _carried(registers: int, effects: Effects, *, is_carrier: bool) -> int:
+    is_read = (effects.scalar_reads | effects.vector_reads << VECTORS) & registers
+    registers &= ~(effects.scalar_writes | effects.vector_kills << VECTORS)
+    return registers | _written(effects) if is_read and is_carrier else registers
+
+
+def _written(effects: Effects) -> int:
+    return effects.scalar_writes & EVERY_SGPR | effects.vector_writes << VECTORS
 
 
 def _following(control: "Control", index: int) -> list[int]:
@@ -66,9 +129,9 @@ def _following(control: "Control", index: int) -> list[int]:
     address = image.short_target(index) if is_short else control.resolved.get(index)
     target = None if address is None else image.index_at(address)
     if target is None and kind == Kind.SWAP_PC:
-        return [*islice(control.functions - control.kernels, SEARCH_LIMIT), *found]
+        return [*control.functions - control.kernels, *found]
     if target is None and kind == Kind.SET_PC:
-        return [call + 1 for call in islice(control.callees, SEARCH_LIMIT)]
+        return [call + 1 for call in control.callees]
     return found if target is None else [*found, target]
 
 

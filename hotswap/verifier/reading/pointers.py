@@ -8,7 +8,7 @@ words that the program points to are a table, which a rewrite must leave as it i
 from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap.verifier.reading.addresses import Computed, Use
-from hotswap.verifier.reading.loads import loaded_pointer, loads_from
+from hotswap.verifier.reading.loads import Load, LoadSearch, loaded_pointers
 from hotswap.verifier.reading.tables import Table, opens_function, reads_as_code, unreached_words
 
 if TYPE_CHECKING:
@@ -20,11 +20,20 @@ class Pointer(NamedTuple):
     origin: Computed | None  # None if the loader supplies it
 
 
+class Doubt(NamedTuple):
+    """Words that count as code, though a load that the search could not settle may read them."""
+
+    words: Table
+    reason: str
+
+
 class Pointers:
     def __init__(self, control: "Control") -> None:
         self._control, self._image, code_object = control, control.image, control.image.object
         self.named: dict[int, int] = {}  # the addresses that instructions compute, other than to go there
         self.tables: list[Table] = []
+        self.doubts: list[Doubt] = []
+        self._search = LoadSearch(control)
         self.pending = [Pointer(address, None) for address in code_object.code_pointers.tolist()]
         slots = code_object.relocations[code_object.relocations["defined"]][["offset", "value"]].tolist()
         self._slots = {slot: value for slot, value in slots if not self._image.is_data(value)}
@@ -34,16 +43,17 @@ class Pointers:
         self.named[index] = found.address
         if found.prefetches or (found.use == Use.READ and "prefetch" in image.name(found.user)):
             return
-        if not image.is_data(found.address & ~3):
+        if not image.is_data(found.address & ~3) or self._ends_code(found.address):
             self.pending.append(Pointer(found.address, found))
-        elif found.use == Use.READ and (loaded := loaded_pointer(image, found, self._slots)):
-            self.pending.append(Pointer(loaded.address, loaded))
+        elif found.use == Use.READ:
+            loaded = loaded_pointers(image, found, self._slots)
+            self.pending += [Pointer(each.address, each) for each in loaded]
 
     def note_link(self, call: int, observer: int) -> None:
         """A link that is read is an address like any other. What is loaded from just there is an argument."""
         found = self._control.addresses.link(call, observer)
         self.note(call, found._replace(use=Use.KEPT) if found.use == Use.TRANSFER else found)
-        for reader, address, size in loads_from(self._control, found):
+        for reader, address, size in self._search.trace(found).loads:
             if size and address == self._image.end_of(call) and self._image.is_code(address):
                 self._note_table(Table(address, address + size, reader))
                 self.pending.append(Pointer(address + size, None))
@@ -65,11 +75,12 @@ class Pointers:
     def is_loaded(self, pointer: Pointer) -> bool:
         """Whether the pointer serves to load from, and not to call. Notes the tables that it reaches."""
         image, visited, found = self._image, self._control.visited, pointer.origin
-        is_function = self.is_function(pointer.address)
-        if not found or (is_function and found.use != Use.READ):
+        if not found:
             return False
-        loads = loads_from(self._control, found)
+        loads = self._loads(found)
         for reader, address, size in loads:
+            if self._ends_code(address):
+                address -= 4
             if not image.is_code(address & ~3):
                 continue
             index = image.containing(address)
@@ -79,6 +90,8 @@ class Pointers:
                 self.tables.append(Table(address, image.end_of(image.function_span(index)[-1]), reader))
             if not image.is_data(address & ~3) and not (size and visited[index]):
                 self._note_table(unreached_words(self._control, address, reader))
+        if self.is_function(pointer.address) and found.use != Use.READ:
+            return False
         return bool(loads) and not visited[image.containing(pointer.address)]
 
     def leads_to_code(self, pointer: Pointer, *, is_callable: bool) -> bool:
@@ -93,6 +106,33 @@ class Pointers:
         reader = pointer.origin.user if pointer.origin else index
         self._note_table(unreached_words(self._control, pointer.address, reader))
         return False
+
+    def _ends_code(self, address: int) -> bool:
+        return any(address == section.end for section in self._image.object.code_sections)
+
+    def _loads(self, found: Computed) -> list[Load]:
+        """Those that are shown to use the address. Notes a doubt if there may be others."""
+        image, index = self._image, self._image.containing(found.address)
+        if found.use != Use.READ and opens_function(image, index):
+            # Compiled code keeps its function pointers among its other pointers, and C may only call them.
+            return self._search.plain_loads(found)
+        trace = self._search.trace(found)
+        is_known = self._control.visited[index] or self.is_function(found.address)
+        if trace.reloads and trace.is_complete and not (is_known or trace.is_jumped_to):
+            return trace.loads + trace.reloads
+        if trace.reloads:
+            self._note_doubt(found, trace.reloads[0].instruction, "its address may have come through memory")
+        elif not trace.is_complete:
+            self._note_doubt(found, found.user, "the search for loads through the address met its limit")
+        elif trace.is_stored and not (is_known or trace.is_jumped_to):
+            self._note_doubt(found, found.user, "the address is left in memory")
+        return trace.loads
+
+    def _note_doubt(self, found: Computed, reader: int, reason: str) -> None:
+        image = self._image
+        address = found.address - 4 if self._ends_code(found.address) else found.address & ~3
+        span = image.function_span(image.containing(address))
+        self.doubts.append(Doubt(Table(address, image.end_of(span[-1]), reader), reason))
 
     def _note_table(self, table: Table) -> None:
         if table.start < table.end:
