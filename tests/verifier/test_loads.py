@@ -78,3 +78,9 @@ def test_pointer_to_a_compiled_function_may_be_stored_among_others():
     function = f".function f\nwords: {PROLOGUE}\n{SITE}\n{RETURN}"
     original = support.build(f"{TAKE}\n{STORE}\n{RELOAD}\n{LOAD}\n{UNKNOWN_CALL}\ns_endpgm\n{function}")
     assert_verifies(original, hotswap.rewrite(original).data)
+
+
+@pytest.mark.parametrize("route", [COPY, FAR], ids=["copy", "far"])
+def test_site_that_is_also_loaded_is_refused(route):
+    with pytest.raises(hotswap.Refused, match="a load may read them"):
+        hotswap.rewrite(support.build(f"{TAKE}\n{route}\n{LOAD}\nwords: {SITE}\ns_endpgm"))

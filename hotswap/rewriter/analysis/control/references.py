@@ -13,7 +13,7 @@ from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.offset_tables import table_targets
 from hotswap.rewriter.analysis.control.orphans import is_senseless
-from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, loaded_range
+from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, later_loads, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices, ranges
 
@@ -109,6 +109,9 @@ class References:
     def loaded(self, reachable: Flags) -> Indices:
         """The instructions that a load is known to read."""
         loads = [load for load, runs in zip(self._loads, reachable[self._takers], strict=True) if runs]
+        names_code = self._listing.text.positions(self._addresses & ~3) >= 0
+        for value in np.flatnonzero(names_code & reachable[self._takers]).tolist():
+            loads += later_loads(self._listing.code, self._values[value])
         positions = self._listing.text.positions(indices([byte & ~3 for load in loads for byte in load]))
         return self._listing.index_around(positions[positions >= 0])
 
