@@ -8,7 +8,8 @@ wait, jump, or write registers that are dead.
 `old` and `new` number the instructions of the two images. `previous` is what can run just before `old`.
 """
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -67,6 +68,7 @@ class Alignment:
         self.unchecked: list[Failure] = []
         self._seen: set[tuple[int, int]] = set()
         self._pending: list[Position] = []
+        self._call_targets: dict[int, set[int | None]] = defaultdict(set)  # by the rewrite's call
         self._old_steps, self._new_steps = self.pc_values.old_steps, self.pc_values.new_steps
         self._gaps = Gaps(old, new, self.sites, self._new_steps)
         # The original's instructions at which a bulk comparison must stop.
@@ -88,7 +90,16 @@ class Alignment:
         alignment._walk(entries)
         for index, mismatch in alignment.pc_values.observed_changes():
             alignment._record(index, mismatch)
+        if callees := dict(alignment._hidden_callees()):
+            new.narrow(callees)
         return alignment
+
+    def _hidden_callees(self) -> Iterator[tuple[int, int]]:
+        """A trampoline hides the address of a call from the new reading, but the walk has followed it."""
+        for call, (callee, *others) in self._call_targets.items():
+            is_hidden = call in self.new.callees and self.new.callees[call] is None
+            if is_hidden and not others and callee is not None and self.new.visited[callee]:
+                yield call, callee
 
     def _tick(self, instructions: int) -> None:
         self._done += instructions
@@ -297,6 +308,8 @@ class Alignment:
             expected = self.pc_values.new_targets.get(old, address)
             self._pair_addresses(address, self.new.resolved.get(new, expected), old)
         if kind == Kind.SWAP_PC:
+            target = self.pc_values.new_targets.get(old, self.old.resolved.get(old))
+            self._call_targets[new].add(None if target is None else after.index_at(target))
             self._return_to(old, after.end_of(new))
             return None
         return new + 1 if old + 1 in self.old.edges[old] and kind not in (Kind.SET_PC, Kind.ADD_PC) else None

@@ -15,7 +15,33 @@ from support import ROOT
 
 pytestmark = pytest.mark.needs("clang-22", "lld")
 
-SEEDS = [1, 3, 4, 6, 7, 9, 17, 20]
+SEEDS = [
+    1,
+    3,
+    4,
+    6,
+    7,
+    9,
+    17,
+    20,
+    23,
+    33,
+    45,
+    65,
+    74,
+    86,
+    95,
+    111,
+    119,
+    122,
+    263,
+    287,
+    320,
+    422,
+    459,
+    491,
+    632,
+]
 
 SOURCE = """
 __attribute__((amdgpu_kernel, visibility("protected"))) void k(__attribute__((address_space(1))) int *o) {

@@ -50,3 +50,20 @@ def test_setting_the_rounding_mode_blocks_only_code_with_several_banks(vgprs, is
         "s_setreg_b32 hwreg(HW_REG_WAVE_MODE, 0, 4), s2\nds_store_2addr_b32 v1, v2, v3 offset1:1\ns_endpgm"
     )
     assert bool(hotswap.scan(build(source, vgprs=vgprs)).refused) == is_refused
+
+
+def test_dead_code_after_a_return_may_move_with_its_function():
+    original = build(
+        f"s_call_i64 s[30:31], f\ns_endpgm\n.function f\n{SITE}\ns_set_pc_i64 s[30:31]\ns_endpgm"
+    )
+    assert hotswap.verify(original, hotswap.rewrite(original, placement="inline").data).ok
+
+
+def test_compiled_function_that_nothing_calls_is_rewritten_and_checked():
+    original = build(
+        f"s_endpgm\n.function f\ns_set_pc_i64 s[30:31]\ns_wait_loadcnt_dscnt 0\ns_wait_kmcnt 0\n{ORPHAN}"
+    )
+    result = hotswap.rewrite(original)
+    assert result.counts == {"ds-2addr": 1}
+    assert hotswap.verify(original, result.data).ok
+    assert hotswap.verify(original, original).failures

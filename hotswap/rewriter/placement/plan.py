@@ -60,8 +60,7 @@ class Placement:
             self.reasons = dict(self._obstacles.reasons)
         *tight, unlimited = rooms
         # An opaque function of unknown size would seem to take in any code added to its section.
-        last = len(program.functions) - 1
-        if last in program.flow.opaque and not program.functions.sizes[last]:
+        if len(program.functions) - 1 in program.flow.unbounded:
             tight = []
         for room in [*(room for room in tight if room.capacity >= self._least_bytes()), unlimited]:
             self._room, self._start = room, room.address // 4

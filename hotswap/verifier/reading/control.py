@@ -8,7 +8,7 @@ an entry in `edges`; any other falls through to the next.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hotswap.elf import CodeObject
@@ -19,7 +19,7 @@ from hotswap.verifier.reading.image import Image, Kind
 from hotswap.verifier.reading.observers import link_observers
 from hotswap.verifier.reading.pointers import Pointer, Pointers
 from hotswap.verifier.reading.returns import Returns
-from hotswap.verifier.reading.tables import offset_targets
+from hotswap.verifier.reading.tables import offset_targets, opens_function
 
 MOST_READINGS = 64
 
@@ -142,6 +142,20 @@ class Control:
             index = target
         return Landing(index, written, last)
 
+    def narrow(self, callees: Mapping[int, int]) -> None:
+        """Take the callees of some calls through a pointer as known."""
+        size = len(self.image)
+        self.edges = {
+            source: [target for target in targets if target < size]
+            for source, targets in self.edges.items()
+            if source < size
+        }
+        for call in [call for call, callee in self.callees.items() if callee is None]:
+            self.callees[call] = callees.get(call)
+            self.edges[call] = [callees[call]] if call in callees else []
+        self.called.update(callees.values())
+        self._link()
+
     def _indices(self, addresses: Iterable[int]) -> list[int]:
         found = []
         for address in addresses:
@@ -211,15 +225,23 @@ class Control:
             image.function_row(call) for call, callee in self.callees.items() if callee is None
         }
         doubtful += [each for pair in self._mixed if image.function_row(pair[0]) in unknown for each in pair]
+        spans = {image.function_span(index) for index in doubtful if index not in self.opaque}
+        # Unseen calls come first, since they may show that the jump of another function is a return.
+        calling = {span for span in spans if any(map(self._is_unseen_call, span))}
         fresh = {
             index
-            for span in {image.function_span(index) for index in doubtful if index not in self.opaque}
+            for span in calling or spans
             for index in span
             if image.kinds[index] != Kind.PADDING and not image.is_data(image.addresses[index])
         } - self.opaque
         self.opaque |= fresh
         self._visit(fresh)
         return bool(fresh)
+
+    def _is_unseen_call(self, index: int) -> bool:
+        image = self.image
+        is_call = image.kinds[index] in (Kind.SWAP_PC, Kind.CALL)
+        return is_call and not self.visited[index] and not image.is_data(image.addresses[index])
 
     def _unknown_transfers(self) -> list[int]:
         return [*self.returns, *(call for call, callee in self.callees.items() if callee is None)]
@@ -282,11 +304,14 @@ class Control:
         return bool(fresh)
 
     def _adopt_orphans(self) -> bool:
-        """Unreached words that read as code may be where an exported label or an unknown transfer leads."""
+        """Unreached words that read as code may be where an exported label or a transfer leads.
+
+        A return leads to none of them, but a compiled function is checked even if nothing is seen to call it.
+        """
         image, found = self.image, []
         labels = {image.index_at(address) for address in image.object.exported_labels.tolist()}
-        anywhere = bool(self._unknown_transfers())
-        first = self.visited.find(0) if labels or anywhere else -1
+        anywhere = bool(self.computed_jumps) or None in self.callees.values()
+        first = self.visited.find(0) if labels or anywhere or self.returns else -1
         while first >= 0:
             last = first
             while not self._ends_stretch(last):
@@ -301,7 +326,7 @@ class Control:
                 if is_code and not any(image.is_data(image.addresses[index]) for index in stretch):
                     if labelled := [index for index in stretch if index in labels]:
                         found += labelled
-                    elif anywhere:
+                    elif anywhere or opens_function(image, first):
                         found.append(first)
             first = self.visited.find(0, last + 1)
         self.taken.update(found)

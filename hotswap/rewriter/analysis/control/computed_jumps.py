@@ -31,10 +31,24 @@ def opaque_functions(
     return distinct(functions.of(np.concatenate([computed, entered, starts[is_table], tables])))
 
 
-def whole_functions(listing: Listing, rows: Indices) -> Indices:
-    """Their instructions, up to the size that the symbol gives, less padding and named data."""
+def unbounded_functions(listing: Listing, instructions: Indices) -> Indices:
+    """Those that hold one of the instructions past the size that their symbol gives, if it gives any."""
     functions = listing.functions
-    sizes = functions.sizes[rows]
+    owners = functions.of(instructions)
+    return distinct(
+        owners[listing.address(instructions) >= functions.addresses[owners] + functions.sizes[owners]]
+    )
+
+
+def whole_functions(listing: Listing, rows: Indices, wild: Indices) -> Indices:
+    """Their instructions, less padding and named data.
+
+    They end at the size that the symbol gives, unless one of the `wild` transfers is a jump that lies past
+    it, in code that has lost its own symbol.
+    """
+    functions = listing.functions
+    jumps = wild[listing.kinds[wild] != Transfer.SWAP_PC]
+    sizes = np.where(np.isin(rows, unbounded_functions(listing, jumps)), 0, functions.sizes[rows])
     ends = np.searchsorted(listing.code.starts, functions.starts[rows] + (sizes + 3) // 4)
     ends = np.where(sizes > 0, np.minimum(ends, functions.ends[rows]), functions.ends[rows])
     inside = ranges(functions.firsts[rows], ends - functions.firsts[rows])

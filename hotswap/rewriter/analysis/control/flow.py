@@ -15,6 +15,7 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.errors import Refused
+from hotswap.rewriter.analysis.control.computed_jumps import unbounded_functions
 from hotswap.rewriter.analysis.control.destinations import Destinations, find_destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.reachability import Reachability, find_reachable
@@ -42,6 +43,7 @@ class Flow:
         self.sources, self.targets = found.edges
         self.unknown_transfers, self.is_closed = found.unknown_transfers, found.is_closed
         self.opaque, self.opaque_instructions = found.opaque, found.opaque_instructions
+        self.unbounded = unbounded_functions(listing, self.opaque_instructions)
         self._returns, self.observed_calls = found.links.returns, found.links.observed_calls
         self.is_wild, self.contested = found.is_wild, found.contested
 

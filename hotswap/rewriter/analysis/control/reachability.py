@@ -55,6 +55,7 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
     # Ways into words that are shown to be code, and into those that only read as code.
     pointed = references.pointers[has_prologue(listing, references.pointers)]
     guessed = opaque = opaque_instructions = indices()
+    opaque_size = 0  # in instructions, with those that may be data
     while True:
         shown = reachable = _reach(listing, destinations.stops, distinct(named, pointed), leads)
         if len(guessed) or len(opaque):
@@ -80,9 +81,18 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         # An observed link may be what a wild transfer goes to, after any arithmetic.
         callers = functions.of(links.observed_calls) if len(wild) else indices()
         now_opaque = opaque_functions(listing, destinations, reachable, wild, ways_in)
-        if len(now_opaque := distinct(opaque, now_opaque, callers)) > len(opaque):
-            opaque, whole = now_opaque, whole_functions(listing, now_opaque)
+        now_opaque = distinct(opaque, now_opaque, callers)
+        whole = whole_functions(listing, now_opaque, wild)
+        if len(now_opaque) > len(opaque) or len(whole) > opaque_size:
+            opaque, opaque_size = now_opaque, max(opaque_size, len(whole))
             opaque_instructions = distinct(opaque_instructions, whole[find(data, whole) < 0])
+            continue
+        # Adopted even if nothing can call it: a trampoline may make a call wild for a second rewrite.
+        uncalled = indices() if is_closed else np.flatnonzero(~reachable & (listing.kinds != Transfer.FILL))
+        uncalled = uncalled[has_prologue(listing, uncalled)]
+        uncalled = uncalled[(find(data, uncalled) < 0) & ~listing.is_data(listing.address(uncalled))]
+        if len(uncalled):
+            pointed = distinct(pointed, uncalled)
             continue
         may_enter = bool(len(wild)) or references.has_readable_pointers
         hidden, doubtful = _hidden_entries(listing, destinations, reachable, data, bool(len(wild)), may_enter)

@@ -79,6 +79,7 @@ def _padding(program: Program, is_inline: Flags) -> Indices:
     is_usable = (program.text.words[positions] == S_CODE_END) & ~is_inline[owners]
     sizes = functions.sizes[owners]
     is_outside = (sizes > 0) & (4 * (positions - functions.starts[owners]) >= sizes)
+    is_outside &= ~flagged(flow.unbounded, len(functions))[owners]
     is_usable &= is_outside | ~flagged(flow.opaque, len(functions))[owners]
     is_spare = flagged(positions[is_usable], len(program.text.words))
     for start, end in program.object.data_in_code.tolist():
