@@ -84,3 +84,10 @@ def test_pointer_to_a_compiled_function_may_be_stored_among_others():
 def test_site_that_is_also_loaded_is_refused(route):
     with pytest.raises(hotswap.Refused, match="a load may read them"):
         hotswap.rewrite(support.build(f"{TAKE}\n{route}\n{LOAD}\nwords: {SITE}\ns_endpgm"))
+
+
+def test_function_that_is_read_after_its_call_must_stay():
+    call = TAKE.replace("s[4:5]", "s[48:49]") + "\ns_swap_pc_i64 s[30:31], s[48:49]"
+    function = f".function f\nwords: {PROLOGUE}\n{SITE}\n{RETURN}"
+    found = verify_with_site(f"{call}\nglobal_load_b32 v2, v0, s[48:49]\ns_endpgm\n{function}")
+    assert "have changed" in reasons(found.failures)

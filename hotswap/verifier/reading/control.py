@@ -193,6 +193,8 @@ class Control:
             found = self.addresses.computed(index)
             if found.use == Use.TRANSFER:
                 self.resolved[found.user] = found.address
+                if self._original is None and image.kinds[found.user] == Kind.SWAP_PC:
+                    self.pointers.note_call(found)
             else:
                 self.pointers.note(index, found)
         if kind in (Kind.GET_PC, Kind.PREFETCH, Kind.TRAP):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap.isa import Effects, Instruction, Sgpr, Unit, Vgpr, opcode_mask
-from hotswap.isa.hardware import EVERY_SGPR
+from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, EVERY_SGPR
 from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.image import Image, Kind, decoded
 
@@ -20,7 +20,7 @@ VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
 _CARRIES_ADDRESS = opcode_mask(
     "[sv]_(dual_)?(mov|add|sub|x?or|and_b|lshl_add|lshl_or|mad|cndmask|cselect|read|writelane|swap_b).*"
 )
-_MOVES = opcode_mask("[sv]_mov_b(32|64)")
+_COPIES_OR_ADDS = opcode_mask("[sv]_(mov_b32|mov_b64|add_nc_u64|lshl_add_u64)")
 _STORES = opcode_mask("(ds|global|flat|scratch|buffer)_(store|atomic_swap|atomic_cmpswap|cmpstore).*")
 _FETCHES = opcode_mask("(s|s_buffer|ds|global|flat|scratch|buffer|cluster)_(load|atomic|storexchg).*")
 
@@ -80,15 +80,23 @@ class LoadSearch:
         return trace._replace(is_complete=not stack)
 
     def plain_loads(self, found: Computed) -> list[Load]:
-        """Only those that a copy reaches before the next jump or call."""
-        image, held, loads = self._image, found.pair.mask, []
-        for index in range(found.user, min(image.is_special.find(1, found.user), found.user + OWN_STEPS)):
+        """Only those that copies and sums reach within the function, by way of registers."""
+        image, loads = self._image, []
+        stack = [(found.user, found.pair.mask)]
+        seen: set[tuple[int, int]] = set()
+        while stack and len(seen) < OWN_STEPS:
+            index, held = state = stack.pop()
+            if not held or state in seen:
+                continue
+            seen.add(state)
             instruction, effects = decoded(image.words(index))
             if _address_registers(instruction) & held:
                 loads.append(Load(index, found.address + instruction.modifier("offset"), None))
-            held = _carried(held, effects, is_carrier=_MOVES[image.opcodes[index]])
-            if not held:
-                break
+            held = _carried(held, effects, is_carrier=_COPIES_OR_ADDS[image.opcodes[index]])
+            if image.kinds[index] in (Kind.CALL, Kind.SWAP_PC):
+                stack.append((index + 1, held & CALLEE_SAVED_SGPRS))
+            elif image.kinds[index] != Kind.SET_PC:
+                stack += [(following, held) for following in _following(self._control, index)]
         return loads
 
     def _after(self, state: _State, pair: Sgpr) -> _State:

@@ -49,6 +49,14 @@ class Pointers:
             loaded = loaded_pointers(image, found, self._slots)
             self.pending += [Pointer(each.address, each) for each in loaded]
 
+    def note_call(self, found: Computed) -> None:
+        """The pair that a call goes through may outlive it, and be loaded from."""
+        image = self._image
+        for reader, address, _ in self._search.plain_loads(found):
+            if image.is_code(address & ~3):
+                end = image.end_of(image.function_span(image.containing(address))[-1])
+                self.tables.append(Table(address, end, reader))
+
     def note_link(self, call: int, observer: int) -> None:
         """A link that is read is an address like any other. What is loaded from just there is an argument."""
         found = self._control.addresses.link(call, observer)
