@@ -11,6 +11,9 @@ NAN_CODE = 0xFF
 F32_LARGEST = 0x47E00000  # of code 0xFE
 F32_NAN = 0x7FA3D000
 F32_INFINITY = 0x7F800000
+F32_HALF_OF_SMALLEST = 0x36800000
+SUBNORMAL_SCALE = 17  # code 1 is 2 ** -17
+SEED_BITS = 24  # as many as the fraction of a subnormal code can have
 SMALLEST_NORMAL = 113  # as an f32 exponent field
 DROPPED_BITS = 20  # of the fraction of a normal number
 FP16_OVFL = hwreg(HW_REG_WAVE_MODE, FP16_OVFL_BIT, 1)
@@ -35,8 +38,7 @@ def convert(site: Site) -> list[Instruction] | None:
         raise Refusal("a 32-bit source has a 64-bit literal")
     if "src1" not in conversion:
         return _decode(conversion, site.scratch_vgprs())
-    encoder = _Encoder(site)
-    return _stochastic(conversion, encoder) if "_sr_" in conversion.name else _pair(conversion, encoder)
+    return _stochastic(conversion, site) if "_sr_" in conversion.name else _pair(conversion, site)
 
 
 def _decode(conversion: Instruction, value: Vgpr) -> list[Instruction]:
@@ -55,90 +57,100 @@ def _decode(conversion: Instruction, value: Vgpr) -> list[Instruction]:
     ]
 
 
-def _pair(conversion: Instruction, encoder: "_Encoder") -> list[Instruction]:
+def _pair(conversion: Instruction, site: Site) -> list[Instruction]:
     if conversion.modifier("op_sel") & ~UPPER_HALF:
         raise Refusal("op_sel is set for a 32-bit source")
     result, a, b = conversion.operands
     low = 2 if conversion.modifier("op_sel") else 0
     # A source that is also the result must be read before any byte is stored.
     (first, first_byte), (second, second_byte) = [(a, low), (b, low + 1)][:: -1 if b == result else 1]
-    return [
-        encoder.read_mode(),
-        *encoder.nearest(first),
-        encoder.store(first_byte),
-        *(encoder.nearest(second) if second != first else []),
-        encoder.store(second_byte),
-    ]
+    encoder = _Encoder(site)
+    if first == result:
+        code = site.scratch_vgprs()
+        start = [*encoder.nearest(first, code, 0), _copy_byte(result, first_byte, code, 0)]
+    else:
+        start = encoder.nearest(first, result, first_byte)
+    if second == first:
+        return [encoder.read_mode(), *start, _copy_byte(result, second_byte, result, first_byte)]
+    return [encoder.read_mode(), *start, *encoder.nearest(second, result, second_byte)]
 
 
-def _stochastic(conversion: Instruction, encoder: "_Encoder") -> list[Instruction]:
+def _stochastic(conversion: Instruction, site: Site) -> list[Instruction]:
+    encoder, code = _Encoder(site), site.scratch_vgprs()
     return [
         encoder.read_mode(),
-        *encoder.stochastic(conversion["src0"], conversion["src1"]),
-        encoder.store(conversion.modifier("byte_sel")),
+        *encoder.stochastic(conversion["src0"], conversion["src1"], code),
+        _copy_byte(conversion["vdst"], conversion.modifier("byte_sel"), code, 0),
     ]
 
 
 class _Encoder:
-    """Converts a magnitude: puts it in `code` with `shift` bits too many, adds to those, and drops them."""
+    """Sums a code from two parts, so that one VGPR serves for each in turn.
+
+    The part of the magnitude up to the smallest normal number gives 0 to 8, and the part above it the rest.
+    """
 
     def __init__(self, site: Site) -> None:
-        self.result = site.instruction["vdst"]
-        self.code, self.shift, self.spare = (site.scratch_vgprs() for _ in range(3))
-        self.saturates = site.scratch_sgprs()
+        self.part, self.saturates = site.scratch_vgprs(), site.scratch_sgprs()
 
     def read_mode(self) -> Instruction:
         return op.s_getreg_b32(self.saturates, FP16_OVFL)
 
-    def nearest(self, source: Operand) -> list[Instruction]:
+    def nearest(self, source: Operand, target: Operand, byte: int) -> list[Instruction]:
         """Adds just under a half, and one more to an odd code, so that a tie goes to the even one."""
+        part = self.part
         return [
-            *self._align(source),
-            op.v_bfe_u32(self.spare, self.code, self.shift, 1),
-            op.v_add_nc_u32(self.code, self.code, self.spare),
-            op.v_bfm_b32(self.spare, self.shift, 0),
-            op.v_lshrrev_b32(self.spare, 1, self.spare),
-            *self._round(source),
+            *self._subnormal_magnitude(source),
+            op.v_add_nc_u32(part, SUBNORMAL_SCALE << 23, part),
+            op.v_rndne_f32(part, part),
+            op.v_cvt_u32_f32(part, part),
+            _copy_byte(target, byte, part, 0),
+            op.v_bfe_u32(part, source, DROPPED_BITS, 1),
+            op.v_add_nc_u32(part, (1 << DROPPED_BITS - 1) - 1, part),
+            *self._add_normal_part(source, target, byte),
         ]
 
-    def stochastic(self, source: Operand, seed: Operand) -> list[Instruction]:
-        """Adds the top bits of the seed. At most 24, so that under half the smallest number gives 0."""
+    def stochastic(self, source: Operand, seed: Operand, code: Vgpr) -> list[Instruction]:
+        """Adds the top bits of the seed, but none to under half the smallest number, which gives 0."""
+        part = self.part
         return [
-            *self._align(source),
-            op.v_sub_nc_u32(self.spare, 32, self.shift),
-            op.v_max_u32(self.spare, 8, self.spare),
-            op.v_lshrrev_b32(self.spare, self.spare, seed),
-            *self._round(source),
+            *self._subnormal_magnitude(source),
+            *_ones_if_above(code, part, F32_HALF_OF_SMALLEST - 1),
+            op.v_and_b32(code, seed, code),
+            op.v_lshrrev_b32(code, 32 - SEED_BITS, code),
+            op.v_add_nc_u32(part, SUBNORMAL_SCALE + SEED_BITS << 23, part),
+            op.v_cvt_u32_f32(part, part),
+            op.v_add_nc_u32(code, code, part),
+            op.v_lshrrev_b32(code, SEED_BITS, code),
+            op.v_bfe_u32(part, seed, 32 - DROPPED_BITS, DROPPED_BITS),
+            *self._add_normal_part(source, code, 0),
         ]
 
-    def store(self, byte: int) -> Instruction:
-        selectors = bytes(4 if place == byte else place for place in range(4))
-        return op.v_perm_b32(self.result, self.code, self.result, int.from_bytes(selectors, "little"))
+    def _subnormal_magnitude(self, source: Operand) -> list[Instruction]:
+        part = self.part
+        return [op.v_bfe_u32(part, source, 0, 31), op.v_min_u32(part, SMALLEST_NORMAL << 23, part)]
 
-    def _align(self, source: Operand) -> list[Instruction]:
-        code, shift, spare = self.code, self.shift, self.spare
+    def _add_normal_part(self, source: Operand, target: Operand, byte: int) -> list[Instruction]:
+        """`part` holds what rounding adds to the dropped bits. The sum never carries out of its byte."""
+        part = self.part
         return [
-            op.v_bfe_u32(code, source, 0, 31),
-            op.v_lshrrev_b32(shift, 23, code),
-            op.v_min_u32(shift, SMALLEST_NORMAL, shift),
-            # This rebiases a normal number, and leaves a subnormal one just its leading 1.
-            op.v_sub_nc_u32(spare, 1, shift),
-            op.v_lshl_add_u32(code, spare, 23, code),
-            op.v_sub_nc_u32(shift, SMALLEST_NORMAL + DROPPED_BITS, shift),
-            op.v_min_u32(shift, 25, shift),  # from there on, everything rounds to 0
+            op.v_add_nc_u32(part, source, part),
+            op.v_bfe_u32(part, part, DROPPED_BITS, 31 - DROPPED_BITS),
+            op.v_sub_nc_u32(part, part, SMALLEST_NORMAL << 3, clamp=1),
+            # The limit is one lower under FP16_OVFL.
+            op.v_add_nc_u32(part, self.saturates, part),
+            op.v_min_u32(part, NAN_CODE - 8, part),
+            op.v_subrev_nc_u32(part, self.saturates, part),
+            op.v_lshl_add_u32(target, part, 8 * byte, target),
+            op.v_bfe_u32(part, source, 0, 31),
+            *_ones_if_above(part, part, F32_INFINITY),
+            op.v_and_or_b32(target, part, NAN_CODE << 8 * byte, target),
         ]
 
-    def _round(self, source: Operand) -> list[Instruction]:
-        code, spare = self.code, self.spare
-        return [
-            op.v_add_nc_u32(code, code, spare),
-            op.v_lshrrev_b32(code, self.shift, code),
-            op.v_sub_nc_u32(spare, NAN_CODE, self.saturates),
-            op.v_min_u32(code, code, spare),
-            op.v_bfe_u32(spare, source, 0, 31),
-            *_ones_if_above(spare, spare, F32_INFINITY),
-            op.v_or_b32(code, code, spare),
-        ]
+
+def _copy_byte(target: Operand, to_byte: int, source: Operand, from_byte: int) -> Instruction:
+    selectors = bytes(4 + from_byte if place == to_byte else place for place in range(4))
+    return op.v_perm_b32(target, source, target, int.from_bytes(selectors, "little"))
 
 
 def _ones_if_above(result: Operand, magnitude: Vgpr, limit: int) -> list[Instruction]:

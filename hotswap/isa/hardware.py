@@ -37,18 +37,14 @@ RETURN_ADDRESS = Sgpr(30, 2)
 ARGUMENT_SGPRS = Sgpr(0, 36).mask  # with the return address and the stack pointers
 CALLEE_SAVED_SGPRS = EVERY_SGPR & ~Sgpr(0, 30).mask & ~sum(0xFF << first for first in range(40, 96, 16))
 ARGUMENT_VGPRS = (1 << 32) - 1  # and results. Every caller has them all: it passes the work-item's id in v31.
-SHORT_RESULT_VGPRS = (1 << 16) - 1  # Clang returns any longer structure through memory
-LONG_RESULT_WORDS = 28  # a vector that is longer still has 32, and its last word must be written to v31
+PASSED_ON_VGPRS = (1 << 31) - 1  # a vector that arrives in these may be returned untouched
 KERNEL_TWIN_PREFIX = "__clang_ocl_kern_imp_"  # the callable copy of an OpenCL kernel, which returns nothing
 CALLEE_SAVED_VGPRS = sum(0xFF << first for first in range(40, VGPR_COUNT, 16))  # every other eight
 
 
 def result_vgprs(written: int) -> int:
-    """Where a function that writes these VGPRs may leave its result. It may pass short ones on untouched."""
-    words = (written & ARGUMENT_VGPRS).bit_length()
-    if words == ARGUMENT_VGPRS.bit_length():
-        return ARGUMENT_VGPRS
-    return SHORT_RESULT_VGPRS | (1 << min(words, LONG_RESULT_WORDS)) - 1
+    """Where a function that writes these VGPRs may leave its result. No argument arrives in v31."""
+    return PASSED_ON_VGPRS | written & ARGUMENT_VGPRS
 
 
 def hwreg(register: int, offset: int, size: int) -> int:

@@ -76,13 +76,15 @@ ARRAY_OPERATIONS = {
     "v_add_nc_u32": np.add,
     "v_sub_nc_u32": np.subtract,
     "v_min_u32": np.minimum,
-    "v_max_u32": np.maximum,
-    "v_or_b32": np.bitwise_or,
+    "v_subrev_nc_u32": lambda a, b: b - a,
+    "v_and_b32": np.bitwise_and,
+    "v_and_or_b32": lambda a, b, c: a & b | c,
+    "v_rndne_f32": lambda a: np.rint(a.view(np.float32)).view(np.uint32),
+    "v_cvt_u32_f32": lambda a: a.view(np.float32).astype(np.uint32),
     "v_lshrrev_b32": lambda shift, a: a >> (shift & 31),
     "v_ashrrev_i32": lambda shift, a: (a.view(np.int32) >> int(shift)).view(np.uint32),
     "v_lshl_add_u32": lambda a, shift, b: (a << shift) + b,
     "v_bfe_u32": lambda a, offset, width: a >> (offset & 31) & (1 << width) - 1,
-    "v_bfm_b32": lambda width, offset: (1 << (width & 31)) - 1 << offset,
     "v_perm_b32": permute,
 }
 
@@ -95,6 +97,9 @@ def interpret(conversion, first, second, saturates):
     for instruction in rest:
         result, *sources = instruction.operands
         values = (each.value if isinstance(each, Constant | Literal) else state[each] for each in sources)
+        if instruction.modifier("clamp"):  # of a subtraction
+            minuend, subtrahend = values
+            values = np.maximum(minuend, subtrahend), subtrahend
         state[result] = ARRAY_OPERATIONS[instruction.opcode.base](*map(np.uint32, values))
     return state[Vgpr(0)]
 
@@ -179,38 +184,13 @@ def test_decoding_takes_one_scratch_register():
     )
 
 
-def encoding(source, increment):
-    return f"""v_bfe_u32 v3, {source}, 0, 31
-        v_lshrrev_b32 v4, 23, v3
-        v_min_u32 v4, 113, v4
-        v_sub_nc_u32 v5, 1, v4
-        v_lshl_add_u32 v3, v5, 23, v3
-        v_sub_nc_u32 v4, 133, v4
-        v_min_u32 v4, 25, v4
-        {increment}
-        v_add_nc_u32 v3, v3, v5
-        v_lshrrev_b32 v3, v4, v3
-        v_sub_nc_u32 v5, 0xff, s0
-        v_min_u32 v3, v3, v5
-        v_bfe_u32 v5, {source}, 0, 31
-        v_sub_nc_u32 v5, 0x7f800000, v5
-        v_ashrrev_i32 v5, 31, v5
-        v_or_b32 v3, v3, v5"""
-
-
-READ_MODE = "s_getreg_b32 s0, hwreg(HW_REG_WAVE_MODE, 23, 1)"
-
-
-def test_pair_is_encoded_a_byte_at_a_time():
-    half = "v_bfe_u32 v5, v3, v4, 1\nv_add_nc_u32 v3, v3, v5\nv_bfm_b32 v5, v4, 0\nv_lshrrev_b32 v5, 1, v5"
-    low = [encoding("v1", half), "v_perm_b32 v0, v3, v0, 0x03020104"]
-    high = [encoding("v2", half), "v_perm_b32 v0, v3, v0, 0x03020400"]
-    assert_rewrites(NEAREST, [READ_MODE, low, high])
-
-
-def test_stochastic_encoding_adds_the_top_of_the_seed():
-    noise = "v_sub_nc_u32 v5, 32, v4\nv_max_u32 v5, 8, v5\nv_lshrrev_b32 v5, v5, v2"
-    assert_rewrites(STOCHASTIC, [READ_MODE, encoding("v1", noise), "v_perm_b32 v0, v3, v0, 0x03020104"])
+@pytest.mark.parametrize(
+    ("conversion", "scratch"), [(NEAREST, 1), (STOCHASTIC, 2), ("v_cvt_pk_fp8_f32 v0, v2, v0 clamp", 2)]
+)
+def test_encoding_takes_few_scratch_registers(conversion, scratch):
+    code = scan(np.array(traces(rewritten(conversion).data)[()][:-1], np.uint32))
+    written = {decode(code.words_of(index)).operands[0] for index in range(1, len(code.starts))}
+    assert len(written - {Vgpr(0)}) == scratch
 
 
 @pytest.mark.parametrize("conversion", [NEAREST, STOCHASTIC, "v_cvt_f32_fp8 v0, v1 clamp"])

@@ -47,15 +47,15 @@ def test_compiled_export_is_rewritten(tmp_path, name, level):
     assert output.tolist() == [0, *(2.0 ** (exponent - 15) for exponent in range(1, 32))]
 
 
-@pytest.mark.parametrize(("written", "expected"), [(1, 16), (20, 21), (30, 28), (32, 32)])
+@pytest.mark.parametrize(("written", "expected"), [(1, 31), (20, 31), (30, 31), (32, 31)])
 def test_export_keeps_whatever_may_be_a_result(written, expected):
     assert borrowed(kernel(EXPORT, f"v_mov_b32 v{written}, 0", NEEDS_A_VGPR, RETURN)) == expected
 
 
 def test_result_that_a_callee_writes_is_kept():
-    callee = [".function g", "v_mov_b32 v20, 0", "s_set_pc_i64 s[34:35]"]
+    callee = [".function g", "v_mov_b32 v31, 0", "v_mov_b32 v32, 0", "s_set_pc_i64 s[34:35]"]
     data = kernel(EXPORT, "s_call_i64 s[34:35], g", NEEDS_A_VGPR, RETURN, callee)
-    assert code("ds_store_b32 v21, v0") in verified(data).data
+    assert code("ds_store_b32 v32, v0") in verified(data).data
 
 
 def test_export_has_a_whole_block_but_not_its_saved_registers():
@@ -65,8 +65,8 @@ def test_export_has_a_whole_block_but_not_its_saved_registers():
 
 
 def test_export_keeps_what_a_known_caller_leaves_in_place_and_enlarges_it():
-    data = kernel(CALL, reads(18), "s_endpgm", EXPORT, NEEDS_A_VGPR, RETURN, vgprs=32)
-    assert scratch(data) == 18
+    data = kernel(CALL, reads(34), "s_endpgm", EXPORT, NEEDS_A_VGPR, "v_mov_b32 v39, 0", RETURN, vgprs=48)
+    assert scratch(data) == 34
     small = kernel(CALL, "s_endpgm", EXPORT, NEEDS_A_VGPR, RETURN)
     assert allocated(verified(small).data) == 32
 
@@ -97,9 +97,9 @@ def test_lane_that_is_switched_off_may_be_read_by_another(reader):
 
 
 def test_verifier_rejects_scratch_in_a_result():
-    short, long = (kernel(EXPORT, f"v_mov_b32 v{last}, 0", NEEDS_A_VGPR, RETURN) for last in (1, 16))
-    output = replaced(verified(short).data, "v_mov_b32 v1, 0", "v_mov_b32 v16, 0")
-    assert "overwrites v16, which s_set_pc_i64" in reasons(long, output)
+    short, long = (kernel(EXPORT, f"v_mov_b32 v{last}, 0", NEEDS_A_VGPR, RETURN) for last in (1, 31))
+    output = replaced(verified(short).data, "v_mov_b32 v1, 0", "v_mov_b32 v31, 0")
+    assert "overwrites v31, which s_set_pc_i64" in reasons(long, output)
 
 
 def test_local_function_that_nothing_leads_to_has_no_callers_to_fit():
@@ -111,3 +111,27 @@ def test_jump_of_a_local_function_reads_no_more_than_a_kernel_has():
     skip = ["s_add_nc_u64 s[30:31], s[30:31], s[4:5]", RETURN]
     data = kernel(CALL, "s_endpgm", ".function f", NEEDS_A_VGPR, skip, ".kernel last")
     assert code("ds_store_b32 v16, v0") in verified(data).data
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize("words", [20, 31])
+def test_long_vector_passes_through_an_export(tmp_path, words, level):
+    (tmp_path / "k.c").write_text(f"""
+        typedef int V __attribute__((ext_vector_type({words})));
+        __attribute__((visibility("default"), noinline)) V f(V v) {{
+            v[0] = __builtin_amdgcn_cvt_sr_fp8_f32_e5m3(__builtin_bit_cast(float, (int)v[1]), v[2], v[0], 0);
+            return v;
+        }}""")
+    target = ["-target", "amdgcn-amd-amdhsa", "-mcpu=gfx1250", "-nostdlib", "-nogpulib"]
+    subprocess.run(["clang-22", *target, level, "k.c", "-o", "k.co"], cwd=tmp_path, check=True)
+    data = (tmp_path / "k.co").read_bytes()
+    assert reasons(data, hotswap.rewrite(data).data) == ""
+
+
+def test_conversion_parks_a_vgpr_where_none_is_dead():
+    conversion = "v_cvt_f32_fp8_e64 v0, v0 clamp"
+    data = kernel(EXPORT, "v_mov_b32 v31, 0", conversion, RETURN)
+    output = verified(data).data
+    restore = "v_writelane_b32 v1, s5, 5"
+    assert code("v_readlane_b32 s5, v1, 5") in output
+    assert "overwrites v1" in reasons(data, replaced(output, restore, "v_writelane_b32 v1, s5, 6"))

@@ -158,7 +158,7 @@ def test_shared_function_must_fit_the_caller_with_the_largest_workgroup():
 
 
 def test_function_with_no_known_kernel_uses_a_vgpr_that_its_callers_must_have():
-    output = verified(kernel(".function f global", "v_mov_b32 v35, 0", NEEDS_A_VGPR, RETURN)).data
+    output = verified(kernel(".function f global", "v_mov_b32 v31, v35", NEEDS_A_VGPR, RETURN)).data
     assert lines(map(hex, words("ds_store_b32 v32, v0"))) in lines(map(hex, walk(output, "f").executed))
 
 

@@ -112,8 +112,8 @@ def function(*parts):
 
 
 def test_scratch_that_unknown_callers_may_lack_is_rejected():
-    roomy, tight = (function(f"v_mov_b32 v{last}, 0", "ds_store_addtid_b32 v0") for last in (35, 31))
-    output = replaced(rewrite(roomy).data, "v_mov_b32 v35, 0", "v_mov_b32 v31, 0")
+    roomy, tight = (function(f"v_mov_b32 v31, v{last}", "ds_store_addtid_b32 v0") for last in (35, 31))
+    output = replaced(rewrite(roomy).data, "v_mov_b32 v31, v35", "v_mov_b32 v31, v31")
     assert "needs 33 VGPRs, and the function's unknown callers may have only 32" in reasons(tight, output)
 
 

@@ -149,11 +149,6 @@ class Vectors:
         known = self._budget_of_kernels
         return (known if known.most < sure else unseen)._replace(allocated=min(known.allocated, sure))
 
-    def last_resort(self, index: int) -> int:
-        """VGPRs that are dead only because an unseen caller takes no long result that is left unwritten."""
-        function = self._function(index)
-        return ARGUMENT_VGPRS & ~self._results[function] if function in self._open else 0
-
     @cached_property
     def _least_of_jumpers(self) -> int:
         """A kernel of another family may come here by a computed jump, and will not be enlarged."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from hotswap.errors import BadInput, printable
-from hotswap.isa import SCC_BIT, Instruction, Sgpr, Vgpr, decode, effects, encode, opcode_mask
+from hotswap.isa import SCC_BIT, Instruction, Sgpr, Unit, Vgpr, decode, effects, encode, opcode_mask
 from hotswap.isa.hardware import EVERY_SGPR, S_NOP, VGPR_COUNT
 from hotswap.options import Options
 from hotswap.rewriter.analysis import queries
@@ -136,9 +136,11 @@ class _Attempt:
         return registers
 
     def scratch_vgprs(self, count: int = 1, *, low_bank: bool = False) -> Vgpr:
-        registers = self._borrow(
-            scratch.vgprs, _register_count(count), self._taken()[1], bool(low_bank), False
-        )
+        count, (sgprs, vgprs) = _register_count(count), self._taken()
+        if count == 1 and self._original.opcode.unit == Unit.VALU:
+            registers = self._borrow(scratch.vgpr_or_parked, sgprs, vgprs, bool(low_bank))
+        else:
+            registers = self._borrow(scratch.vgprs, count, vgprs, bool(low_bank), False)
         assert isinstance(registers, Vgpr)
         return registers
 

@@ -1,15 +1,15 @@
 """Finds scratch registers for every patch.
 
 The cheapest come first: those that are free; those that are dead, after waiting for whatever is in flight;
-VGPRs from a larger allocation; and SGPRs whose values are parked in the lanes of a VGPR meanwhile. A shortage
-is returned as its reason.
+VGPRs from a larger allocation; and live ones, parked meanwhile: SGPRs in the lanes of a VGPR,
+and the lanes of a VGPR in SGPRs. A shortage is returned as its reason.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from hotswap.isa import Instruction, Sgpr, Vgpr, op
-from hotswap.isa.hardware import EVERY_SGPR, VGPR_BANK, VGPR_COUNT
+from hotswap.isa.hardware import EVERY_SGPR, LANES, VGPR_BANK, VGPR_COUNT
 from hotswap.rewriter.analysis.callers import below
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs, lowest
@@ -21,6 +21,7 @@ class Grant(NamedTuple):
     registers: Sgpr | Vgpr
     is_busy: bool  # the replacement must first wait for what is in flight
     parked_in: "Grant | None" = None
+    lanes_in: "tuple[Grant, ...]" = ()  # of a live VGPR: an SGPR for each lane
 
 
 def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int) -> Grant | str:
@@ -62,7 +63,7 @@ def vgprs(
         return Grant(unnamed, False)
     # The lowest run lies within the allocation if any does, and otherwise enlarges it least.
     dead = vectors.dead_before(index, in_every_lane=in_every_lane)
-    if found := first_run(dead & ~vectors.last_resort(index), budget.most) or first_run(dead, budget.most):
+    if found := first_run(dead, budget.most):
         return Grant(found, bool(found.mask & vectors.named))
     if not budget.most:
         return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
@@ -73,6 +74,22 @@ def vgprs(
         f"it needs {count} scratch VGPR(s) in a row{where}; {spare} of the "
         f"{usable} allocated are dead, and there can be at most {budget.most}: {budget.reason}"
     )
+
+
+def vgpr_or_parked(program: Program, index: int, taken_sgprs: int, taken: int, low_bank: bool) -> Grant | str:
+    """For arithmetic alone: a memory access might still be using the VGPR when it is restored."""
+    found = vgprs(program, index, 1, taken, low_bank, False)
+    if isinstance(found, Grant):
+        return found
+    family = program.family_of(index)
+    live = below(min(program.vectors(family).budget(index).allocated, VGPR_BANK)) & ~taken
+    if not live:
+        return found
+    dead = USABLE & EVERY_SGPR & ~taken_sgprs & ~program.scalars.live(family).before(index)
+    holders = [Grant(Sgpr(number), True) for number in range(dead.bit_length()) if dead >> number & 1]
+    if len(holders) < LANES:
+        return f"{found}; to park one, it needs {LANES} dead SGPRs, and there are {len(holders)}"
+    return Grant(Vgpr(lowest(live)), True, lanes_in=tuple(holders[:LANES]))
 
 
 def guarded(
@@ -96,16 +113,24 @@ def guarded(
         if grant.parked_in
         for lane in range(grant.registers.count)
     ]
+    lanes = [
+        (grant.registers, holder.registers, lane)
+        for grant in grants
+        for lane, holder in enumerate(grant.lanes_in)
+    ]
     return [
         *waits,
         *(op.v_writelane_b32(holder, register, lane) for register, holder, lane in parked),
+        *(op.v_readlane_b32(holder, register, lane) for register, holder, lane in lanes),
         *instructions,
+        *(op.v_writelane_b32(register, holder, lane) for register, holder, lane in lanes),
         *(op.v_readlane_b32(register, holder, lane) for register, holder, lane in parked),
     ]
 
 
 def every(grants: Sequence[Grant]) -> list[Grant]:
-    return [*grants, *(grant.parked_in for grant in grants if grant.parked_in)]
+    holders = (holder for grant in grants for holder in (grant.parked_in, *grant.lanes_in) if holder)
+    return [*grants, *holders]
 
 
 def held(grants: Sequence[Grant], kind: type[Sgpr | Vgpr]) -> int:

@@ -200,6 +200,18 @@ def boundary_waves(instructions: Sequence[Instruction], mode: int) -> Iterator[W
             for row, values in rows.items():
                 wave.vgprs[row] = values[number]
             yield wave
+    if "_sr_" in original.name:
+        yield _barely_carrying_wave(original, mode)
+
+
+def _barely_carrying_wave(stochastic: Instruction, mode: int) -> Wave:
+    """Just above each power of two, whether a number goes up depends on every bit of the seed that counts."""
+    wave = random_wave(stochastic, mode, FIRST_FULL_TRIAL)
+    above_powers = np.arange(108, 108 + LANES, dtype=np.uint32) << 23 | 1
+    for name, values in (("src1", WORD), ("src0", above_powers)):
+        if isinstance(source := stochastic[name], Vgpr):
+            wave.vgprs[source.index] = values
+    return wave
 
 
 def _edge_values(instructions: Sequence[Instruction]) -> list[int]:
