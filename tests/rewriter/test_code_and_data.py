@@ -29,6 +29,7 @@ WAIT = "s_wait_kmcnt 0"
 CLAUSE_LIKE = 0xBF851EB8  # -1.04
 SITE_WORDS = ".long " + ", ".join(map(str, words(SITE)))
 ENDINGS = {"nothing": ".long 0x40000000", "end": "s_endpgm", "return": RETURN, "branch": ".long 0xBFA0FFFF"}
+SKIP = "s_add_nc_u64 s[4:5], s[4:5], 4"
 INDIRECT_CALL = [
     address_of("f", "p", "s[8:9]"),
     "s_mov_b64 s[10:11], s[8:9]",
@@ -84,6 +85,20 @@ def test_table_with_no_symbol_keeps_its_words(way, strip, ending, placement):
 
 
 @BOTH
+def test_table_that_reads_as_a_function_is_data_where_the_indirect_call_leads_elsewhere(placement):
+    main = kernel("main", INDIRECT_CALL, address_of("t", "a"), read())
+    agrees(build(main, "t:", SITE, RETURN, ".function f", SITE, RETURN), words(SITE)[0], placement)
+
+
+@BOTH
+def test_argument_after_a_call_is_kept_and_the_code_after_it_is_rewritten(placement):
+    main = kernel("main", "s_call_i64 s[4:5], f", f".long {CLAUSE_LIKE}", SITE, add(1))
+    data = build(main, ".function f", read(), SKIP, "s_set_pc_i64 s[4:5]")
+    result = agrees(data, CLAUSE_LIKE + 1, placement)
+    assert_verifies(data, result.data)
+
+
+@BOTH
 def test_table_keeps_its_words_beside_an_indirect_call(placement):
     main = outgrown("main", INDIRECT_CALL, address_of("table", "a"), read())
     table = ["table:", f".long {CLAUSE_LIKE}, 0x40000000", RETURN]
@@ -94,17 +109,25 @@ def test_table_keeps_its_words_beside_an_indirect_call(placement):
     "source",
     [
         [
-            kernel("main", INDIRECT_CALL, address_of("t", "a"), read()),
+            kernel("main", "s_swap_pc_i64 s[30:31], s[2:3]", address_of("t", "a"), read()),
             "t:",
             SITE,
             RETURN,
             ".function f",
             RETURN,
         ],
+        [
+            kernel("main", "s_call_i64 s[4:5], f", f".long {CLAUSE_LIKE}", add(1)),
+            [".function f", read(), "s_cbranch_execz back", SKIP, "back:", "s_set_pc_i64 s[4:5]"],
+        ],
+        [
+            kernel("main", "s_call_i64 s[4:5], f", f".long {CLAUSE_LIKE}", SITE),
+            [".function f", read(), "s_load_b32 s6, s[4:5], s2", SKIP, "s_set_pc_i64 s[4:5]"],
+        ],
         kernel("main", address_of("site", "a"), read(), "site:", SITE),
         kernel("main", "s_call_i64 s[4:5], over", SITE_WORDS, "over:", read()),
     ],
-    ids=["may be called", "runs", "follows a call"],
+    ids=["may be called", "not always skipped", "past an argument", "runs", "follows a call"],
 )
 def test_words_that_are_read_and_may_need_a_rewrite_are_refused(source):
     with pytest.raises(hotswap.Refused, match="a load may read them as data"):
@@ -191,10 +214,6 @@ def test_program_that_sees_its_own_addresses_computes_the_same(case, placement):
         return values.tolist()
 
     original = case.read_bytes()
-    if case.stem == "link_to_constant":
-        with pytest.raises(hotswap.Refused, match="a load may read them as data"):
-            hotswap.rewrite(original, placement=placement)
-        return
     rewritten = hotswap.rewrite(original, placement=placement).data
     assert result(rewritten, "a0") == result(original, "b0")
     assert_verifies(original, rewritten)

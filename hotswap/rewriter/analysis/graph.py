@@ -56,7 +56,8 @@ class Graph:
         self._targets = np.concatenate([straight + 1, self.block_of(targets)])
         if len(flow.unknown_transfers) or len(flow.opaque):
             direct = is_call[sources]
-            self._link_calls(sources[direct], targets[direct], np.flatnonzero(falls & is_call[lasts]))
+            returning = (falls & is_call[lasts]) | (find(flow.skipping_calls, lasts) >= 0)
+            self._link_calls(sources[direct], targets[direct], np.flatnonzero(returning))
             extra = indices(self._extra_edges).reshape(-1, 2)
             self._sources = np.concatenate([self._sources, extra[:, 0]])
             self._targets = np.concatenate([self._targets, extra[:, 1]])

@@ -46,6 +46,7 @@ class Flow:
         self.unbounded = unbounded_functions(listing, self.opaque_instructions)
         self._returns, self.observed_calls = found.links.returns, found.links.observed_calls
         self.is_wild, self.contested = found.is_wild, found.contested
+        self.skipping_calls = found.skipping_calls
 
     def select(self, opcodes: Flags) -> Indices:
         """The reachable instructions with these opcodes."""

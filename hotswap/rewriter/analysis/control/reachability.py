@@ -5,7 +5,7 @@ opaque function, or code that only a pointer leads to. It is then repeated with 
 ever grow, so this ends.
 """
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, loaded_
 from hotswap.rewriter.analysis.control.references import References, has_prologue
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, covered, distinct, find, flagged, indices, ranges
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.analysis.control.dry_run.walk import Paths
 
 INDIRECT = (Transfer.SET_PC, Transfer.SWAP_PC, Transfer.ADD_PC)
 
@@ -39,12 +42,44 @@ class Reachability(NamedTuple):
     opaque: Indices  # functions
     opaque_instructions: Indices
     contested: Indices  # instructions that may run, and that a load may read: they must not change
+    skipping_calls: Indices  # those that come back past the words that follow them
     is_closed: bool  # every transfer has a known destination
     is_wild: bool  # some transfer that can run is *wild*: it has no known destination, and is no return
     unscanned: Indices  # positions that control may reach, but at which this listing starts no instruction
 
 
 def find_reachable(listing: Listing, destinations: Destinations) -> Reachability:
+    rough = found = _search(listing, destinations, indices(), None)
+    if not len(rough.contested) or len(rough.unscanned):
+        return rough
+    from hotswap.rewriter.analysis.control.dry_run.walk import follow_paths  # which few objects need
+
+    if (paths := follow_paths(listing, rough.entries)) is None:
+        return rough
+    idle = indices()
+    while True:
+        idle = distinct(idle, found.contested[~paths.has_run[found.contested]])
+        found = _search(listing, destinations, idle, paths)
+        if paths.has_run[found.contested].all():
+            return found if _is_cut_off(destinations, found, idle) else rough
+
+
+def _is_cut_off(destinations: Destinations, found: Reachability, idle: Indices) -> bool:
+    """Whether only calls lead into `idle`, and what follows it then keeps its place, to be returned to."""
+    is_entered = found.reachable[idle - 1] & destinations.falls[idle - 1]
+    ends = idle[find(idle, idle + 1) < 0] + 1
+    resumed = ends[ends.searchsorted(idle[is_entered], "right")]
+    return bool(
+        (find(idle, found.edges.targets) < 0).all()
+        and (find(found.links.observed_calls, idle[is_entered] - 1) >= 0).all()
+        and (find(found.opaque_instructions, resumed) >= 0).all()
+    )
+
+
+def _search(
+    listing: Listing, destinations: Destinations, idle: Indices, paths: "Paths | None"
+) -> Reachability:
+    """`idle` are instructions that `paths` shows never to run."""
     functions, falls = listing.functions, destinations.falls
     is_closed = bool((find(destinations.transfers, listing.of_kind(*INDIRECT)) >= 0).all())
     link_values: dict[int, PcValue] = {}
@@ -61,6 +96,7 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         if len(guessed) or len(opaque):
             starts = distinct(named, pointed, guessed, opaque_instructions)
             reachable = _reach(listing, destinations.stops, starts, leads)
+        shown[idle] = reachable[idle] = False
         edges, unknown = _sort_transfers(listing, destinations, reachable)
         taken = distinct(references.kept(reachable), pointed, guessed)
         apart = taken[~(reachable & falls)[taken - 1]] if len(taken) else taken
@@ -70,7 +106,7 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         if followed := _follow_links(listing, edges, links.data_calls, link_values):
             link_values |= followed
             references = References(listing, destinations, is_closed, link_values.values())
-        found = references.code(reachable, wild)
+        found = _without(references.code(reachable, wild), idle)
         if len(found := found[~shown[found] & (listing.kinds[found] != Transfer.FILL)]):
             pointed = distinct(pointed, found)
             continue
@@ -85,17 +121,18 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         whole = whole_functions(listing, now_opaque, wild)
         if len(now_opaque) > len(opaque) or len(whole) > opaque_size:
             opaque, opaque_size = now_opaque, max(opaque_size, len(whole))
-            opaque_instructions = distinct(opaque_instructions, whole[find(data, whole) < 0])
+            opaque_instructions = distinct(opaque_instructions, _without(whole, distinct(data, idle)))
             continue
         # Adopted even if nothing can call it: a trampoline may make a call wild for a second rewrite.
         uncalled = indices() if is_closed else np.flatnonzero(~reachable & (listing.kinds != Transfer.FILL))
-        uncalled = uncalled[has_prologue(listing, uncalled)]
+        uncalled = _without(uncalled[has_prologue(listing, uncalled)], idle)
         uncalled = uncalled[(find(data, uncalled) < 0) & ~listing.is_data(listing.address(uncalled))]
         if len(uncalled):
             pointed = distinct(pointed, uncalled)
             continue
         may_enter = bool(len(wild)) or references.has_readable_pointers
         hidden, doubtful = _hidden_entries(listing, destinations, reachable, data, bool(len(wild)), may_enter)
+        hidden, doubtful = _without(hidden, idle), _without(doubtful, idle)
         if len(hidden):
             is_sure = has_prologue(listing, hidden)
             pointed = distinct(pointed, hidden[is_sure])
@@ -106,8 +143,13 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
         if len(doubtful):
             guessed = distinct(guessed, doubtful)
             continue
-        after_calls = _read_after(listing, destinations, links.data_calls, ways_in, link_values)
-        contested = distinct(data, after_calls, references.loaded(reachable))
+        unbounded, loaded = links.data_calls, references.loaded(reachable)
+        if paths:
+            unbounded = unbounded[find(paths.loose_functions, functions.of(unbounded)) >= 0]
+            loaded = distinct(loaded, paths.loaded)
+            data = distinct(data[~paths.has_run[data]], references.tables_at(paths.loose, shown))
+        after_calls = _read_after(listing, destinations, unbounded, ways_in, link_values)
+        contested = distinct(data, after_calls, loaded)
         return Reachability(
             reachable=reachable,
             entries=distinct(named, pointed, guessed, references.pointers[reachable[references.pointers]]),
@@ -118,10 +160,15 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
             opaque=opaque,
             opaque_instructions=opaque_instructions,
             contested=contested[reachable[contested]],
+            skipping_calls=links.observed_calls[find(idle, links.observed_calls + 1) >= 0],
             is_closed=is_closed,
             is_wild=bool(len(wild)),
             unscanned=_unscanned(listing, destinations, references, reachable, bool(len(wild))),
         )
+
+
+def _without(instructions: Indices, others: Indices) -> Indices:
+    return instructions[find(others, instructions) < 0]
 
 
 def _leads(destinations: Destinations, references: References) -> Edges:

@@ -91,8 +91,11 @@ class References:
 
     def data(self, shown: Flags, reachable: Flags) -> Indices:
         """What a load may read: each stretch that is pointed into and not `shown` to be code."""
+        stored = self._listing.object.code_pointers
+        return self.tables_at(np.append(self._addresses[reachable[self._takers]], stored), shown)
+
+    def tables_at(self, addresses: Indices, shown: Flags) -> Indices:
         listing = self._listing
-        addresses = np.append(self._addresses[reachable[self._takers]], listing.object.code_pointers)
         positions = listing.text.positions(addresses & ~3)
         inside = listing.index_around(positions[positions >= 0])
         inside = inside[~shown[inside]]
