@@ -134,6 +134,16 @@ def test_words_that_are_read_and_may_need_a_rewrite_are_refused(source):
         hotswap.rewrite(build(source))
 
 
+@pytest.mark.parametrize(
+    "after", [[], ["s_nop 0"], [".function g", RETURN]], ids=["end", "padding", "function"]
+)
+def test_table_that_is_indexed_from_its_end_is_not_rewritten_beside_an_indirect_call(after):
+    load = ["v_add_nc_u64 v[4:5], s[4:5], v[4:5]", "global_load_b32 v4, v[4:5], off offset:-12"]
+    main = kernel("main", INDIRECT_CALL, address_of("end", "a"), load)
+    with pytest.raises(hotswap.Refused, match="a load may read them as data"):
+        hotswap.rewrite(build(main, ".function f", RETURN, SITE, RETURN, "end:", after))
+
+
 @BOTH
 @pytest.mark.parametrize("pair", ["s[8:9]", "s[30:31]"])
 def test_jump_through_a_table_by_way_of_a_link_pair_is_no_return(pair, placement):

@@ -12,7 +12,7 @@ import numpy as np
 from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.offset_tables import table_targets
-from hotswap.rewriter.analysis.control.orphans import is_senseless
+from hotswap.rewriter.analysis.control.orphans import IS_NOP, is_senseless
 from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, later_loads, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices, ranges
@@ -98,16 +98,34 @@ class References:
         listing = self._listing
         positions = listing.text.positions(addresses & ~3)
         inside = listing.index_around(positions[positions >= 0])
-        inside = inside[~shown[inside]]
-        if not len(inside):
+        inside, from_end = inside[~shown[inside]], self._before_ends(shown, reachable)
+        if not len(inside) and not len(from_end):
             return inside
         firsts = distinct(np.flatnonzero(shown[:-1] & ~shown[1:]) + 1, indices([0]))
         ends = np.append(np.flatnonzero(~shown[:-1] & shown[1:]) + 1, len(shown) - 1)
+        inside = np.append(inside, firsts[firsts.searchsorted(from_end, "right") - 1])
         stretches = distinct(ends.searchsorted(inside, "right"))
         # A table is taken to run from the lowest address in its stretch to the end of that.
         inside = distinct(inside)
         starts = inside[inside.searchsorted(firsts[firsts.searchsorted(ends[stretches]) - 1])]
         return ranges(starts, ends[stretches] - starts)
+
+    def _before_ends(self, shown: Flags, reachable: Flags) -> Indices:
+        """The last word of each stretch whose end is indexed from, which can only be backwards."""
+        listing = self._listing
+        is_indexed = np.array([bool(each.steps) and each.is_variable for each in self._values], np.bool_)
+        addresses = self._addresses[is_indexed & reachable[self._takers]] & ~3
+        before, at = listing.text.positions(addresses - 4), listing.text.positions(addresses)
+        is_outside = at[before >= 0] < 0
+        before, at = listing.index_around(before[before >= 0]), listing.index_around(at[before >= 0])
+
+        def is_padding(instructions: Indices) -> Flags:
+            is_fill: Flags = listing.kinds[instructions] == Transfer.FILL
+            return is_fill | IS_NOP[listing.code.opcodes[instructions]]
+
+        # A table's last word may look like padding, but so does what lies before a function.
+        is_end = is_outside | np.where(shown[at], ~is_padding(before), is_padding(at))
+        return indices(before[is_end & ~shown[before]])
 
     def loaded(self, reachable: Flags) -> Indices:
         """The instructions that a load is known to read."""
