@@ -92,26 +92,26 @@ class References:
     def data(self, shown: Flags, reachable: Flags) -> Indices:
         """What a load may read: each stretch that is pointed into and not `shown` to be code."""
         stored = self._listing.object.code_pointers
-        return self.tables_at(np.append(self._addresses[reachable[self._takers]], stored), shown)
+        addresses = np.append(self._addresses[reachable[self._takers]], stored)
+        return self.tables_at(np.append(addresses, self._indexed_from_end(shown, reachable)), shown)
 
     def tables_at(self, addresses: Indices, shown: Flags) -> Indices:
         listing = self._listing
         positions = listing.text.positions(addresses & ~3)
         inside = listing.index_around(positions[positions >= 0])
-        inside, from_end = inside[~shown[inside]], self._before_ends(shown, reachable)
-        if not len(inside) and not len(from_end):
+        inside = inside[~shown[inside]]
+        if not len(inside):
             return inside
         firsts = distinct(np.flatnonzero(shown[:-1] & ~shown[1:]) + 1, indices([0]))
         ends = np.append(np.flatnonzero(~shown[:-1] & shown[1:]) + 1, len(shown) - 1)
-        inside = np.append(inside, firsts[firsts.searchsorted(from_end, "right") - 1])
         stretches = distinct(ends.searchsorted(inside, "right"))
         # A table is taken to run from the lowest address in its stretch to the end of that.
         inside = distinct(inside)
         starts = inside[inside.searchsorted(firsts[firsts.searchsorted(ends[stretches]) - 1])]
         return ranges(starts, ends[stretches] - starts)
 
-    def _before_ends(self, shown: Flags, reachable: Flags) -> Indices:
-        """The last word of each stretch whose end is indexed from, which can only be backwards."""
+    def _indexed_from_end(self, shown: Flags, reachable: Flags) -> Indices:
+        """The address of each stretch whose end is indexed from, which can only be backwards."""
         listing = self._listing
         is_indexed = np.array([bool(each.steps) and each.is_variable for each in self._values], np.bool_)
         addresses = self._addresses[is_indexed & reachable[self._takers]] & ~3
@@ -125,7 +125,10 @@ class References:
 
         # A table's last word may look like padding, but so does what lies before a function.
         is_end = is_outside | np.where(shown[at], ~is_padding(before), is_padding(at))
-        return indices(before[is_end & ~shown[before]])
+        if not len(lasts := before[is_end & ~shown[before]]):
+            return indices()
+        firsts = distinct(np.flatnonzero(shown[:-1] & ~shown[1:]) + 1, indices([0]))
+        return listing.address(firsts[firsts.searchsorted(lasts, "right") - 1])
 
     def loaded(self, reachable: Flags) -> Indices:
         """The instructions that a load is known to read."""
