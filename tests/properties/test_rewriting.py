@@ -21,6 +21,8 @@ PLACEMENTS = ("trampoline", "auto")
 ROUTES = {"trampoline": {"in-place", "near", "far", "gateway"}, "auto": {"in-place", "inline", "near"}}
 # These rewrite nothing, or nothing that shows in the results of one wave.
 NEVER_REWRITE = {"block16-convert", "barrier-state", "monitor-sleep", "fences"}
+# The generator has no transcendental or permute: `tests/mutations` and `tools/differential.py` have them.
+NOT_GENERATED = {"valu-hazard", "perm-hazard"}
 DEFAULT_SEEDS = range(48)
 SEEDS = range(*map(int, chosen.split(":"))) if (chosen := os.environ.get("HOTSWAP_SEEDS")) else DEFAULT_SEEDS
 
@@ -67,7 +69,7 @@ def test_most_kernels_are_rewritten_and_every_rule_and_route_occurs(placement):
             sites += found
     assert outcomes["refused"] > 0
     assert outcomes["rewritten"] > 0.6 * len(DEFAULT_SEEDS)
-    rewriting = {rule.name for rule in RULES if rule.default} - NEVER_REWRITE
+    rewriting = {rule.name for rule in RULES if rule.default} - NEVER_REWRITE - NOT_GENERATED
     assert {site["rule"] for site in sites} == rewriting | {"scale16"}
     assert {site["placement"] for site in sites} == ROUTES[placement]
 
