@@ -91,3 +91,41 @@ def test_function_that_is_read_after_its_call_must_stay():
     function = f".function f\nwords: {PROLOGUE}\n{SITE}\n{RETURN}"
     found = verify_with_site(f"{call}\nglobal_load_b32 v2, v0, s[48:49]\ns_endpgm\n{function}")
     assert "have changed" in reasons(found.failures)
+
+
+INDEXED = "global_load_b32 v2, v0, s[48:49]\ns_endpgm"
+KEPT = TAKE.replace("s[4:5]", "s[48:49]")
+CALL = "s_swap_pc_i64 s[30:31], s[48:49]"
+FUNCTION = f".function f\nwords: {PROLOGUE}\n{SITE}\n{RETURN}"
+BARE = "s_get_pc_i64 s[4:5]\nhere: s_mov_b64 s[14:15], s[4:5]"
+WORDS = f"words: {SITE}\ns_endpgm"
+READERS = {
+    "indexed": f"{KEPT}\n{INDEXED}\n{FUNCTION}",
+    "called": f"{KEPT}\n{CALL}\n{INDEXED}\n{FUNCTION}",
+    "case": f"{KEPT}\ns_set_pc_i64 s[12:13]\ns_endpgm\n{INDEXED}\n{FUNCTION}",
+    "bare": f"{BARE}\ns_load_b32 s6, s[14:15], 12\n{WORDS}",
+    "bare sum": f"{BARE}\ns_add_nc_u64 s[4:5], s[14:15], {{words - here}}\n{LOAD}\n{WORDS}",
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_code_that_is_read_is_refused_and_must_stay(reader):
+    assert "have changed" in reasons(verify_with_site(READERS[reader]).failures)
+    with pytest.raises(hotswap.Refused, match="a load may read them"):
+        hotswap.rewrite(support.build(READERS[reader]))
+
+
+def test_site_that_is_read_through_memory_is_refused():
+    with pytest.raises(hotswap.Refused, match="a load may read them"):
+        hotswap.rewrite(support.build(f"{TAKE}\n{STORE}\n{RELOAD}\n{LOAD}\n{WORDS}"))
+
+
+def test_callee_before_its_table_is_code():
+    call = "s_load_b64 s[6:7], s[4:5], 0\ns_wait_kmcnt 0\ns_sub_nc_u64 s[4:5], s[4:5], s[6:7]"
+    source = f"{TAKE}\n{call}\ns_swap_pc_i64 s[30:31], s[4:5]\ns_endpgm\n{SITE}\n{RETURN}\nwords: .long 12, 0"
+    original = support.build(source)
+    result = hotswap.rewrite(original)
+    assert result.data != original
+    assert_verifies(original, result.data)
+    changed = support.build(source.replace(".long 12, 0", ".long 4, 0"))
+    assert "have changed" in reasons(hotswap.verify(original, changed).failures)

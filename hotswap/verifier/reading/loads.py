@@ -6,10 +6,11 @@ Invariant: memory is one place. Once the address is stored, whatever is loaded a
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from hotswap.isa import Effects, Instruction, Sgpr, Unit, Vgpr, opcode_mask
-from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, EVERY_SGPR
+from hotswap.isa import Constant, Effects, Instruction, Literal, Sgpr, Unit, Vgpr, opcode_mask
+from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, EVERY_SGPR, RETURN_ADDRESS
 from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.image import Image, Kind, decoded
+from hotswap.verifier.reading.tables import STOPS, opens_function
 
 if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
@@ -21,8 +22,11 @@ _CARRIES_ADDRESS = opcode_mask(
     "[sv]_(dual_)?(mov|add|sub|x?or|and_b|lshl_add|lshl_or|mad|cndmask|cselect|read|writelane|swap_b).*"
 )
 _COPIES_OR_ADDS = opcode_mask("[sv]_(mov_b32|mov_b64|add_nc_u64|lshl_add_u64)")
+_COPIES = opcode_mask("[sv]_mov_b(32|64)|v_readfirstlane_b32")
 _STORES = opcode_mask("(ds|global|flat|scratch|buffer)_(store|atomic_swap|atomic_cmpswap|cmpstore).*")
 _FETCHES = opcode_mask("(s|s_buffer|ds|global|flat|scratch|buffer|cluster)_(load|atomic|storexchg).*")
+
+_Halves = dict[int, tuple[int, int]]  # for each register, an address and which half of it that holds
 
 
 class Load(NamedTuple):
@@ -95,9 +99,39 @@ class LoadSearch:
             held = _carried(held, effects, is_carrier=_COPIES_OR_ADDS[image.opcodes[index]])
             if image.kinds[index] in (Kind.CALL, Kind.SWAP_PC):
                 stack.append((index + 1, held & CALLEE_SAVED_SGPRS))
-            elif image.kinds[index] != Kind.SET_PC:
+            elif image.kinds[index] == Kind.SET_PC and index not in self._control.resolved:
+                stack += [(case, held) for case in _cases(self._control, index)]
+            elif image.kinds[index] != Kind.SET_PC or self._stays_within(index):
                 stack += [(following, held) for following in _following(self._control, index)]
         return loads
+
+    def counter_loads(self, found: Computed) -> list[Load]:
+        """Those whose base is a copy of a bare program counter, with only constants added."""
+        image, loads = self._image, []
+        stack = [
+            (found.user, {found.pair.index: (found.address, 0), found.pair.index + 1: (found.address, 1)})
+        ]
+        seen: set[int] = set()
+        while stack and len(seen) < OWN_STEPS:
+            index, halves = stack.pop()
+            if not halves or index in seen:
+                continue
+            seen.add(index)
+            instruction, effects = decoded(image.words(index))
+            base = _address_registers(instruction)
+            for register in halves:
+                if base >> register & 3 == 3 and (address := _whole(halves, register)) is not None:
+                    address += instruction.modifier("offset")
+                    if base == 3 << register and not effects.scalar_reads & EVERY_SGPR & ~base:
+                        loads.append(Load(index, address, 4 * _written(effects).bit_count()))
+                    elif address != found.address:
+                        loads.append(Load(index, address, None))
+            halves = _copied(halves, instruction, effects)
+            stack += [(following, halves) for following in _following(self._control, index)]
+        return loads
+
+    def _stays_within(self, jump: int) -> bool:
+        return self._image.containing(self._control.resolved[jump]) in self._image.function_span(jump)
 
     def _after(self, state: _State, pair: Sgpr) -> _State:
         index, held, reloaded, is_stored, is_exact = state
@@ -120,6 +154,32 @@ def loaded_pointers(image: Image, found: Computed, slots: Mapping[int, int]) -> 
                 yield Computed(pair, address, (found.user,), Use.KEPT, found.user + 1, 0)
 
 
+def _whole(halves: _Halves, register: int) -> int | None:
+    address, half = halves.get(register, (0, 1))
+    return address if half == 0 and halves.get(register + 1) == (address, 1) else None
+
+
+def _copied(halves: _Halves, instruction: Instruction, effects: Effects) -> _Halves:
+    after = {register: half for register, half in halves.items() if not _written(effects) >> register & 1}
+    if not _COPIES[instruction.opcode.id] and instruction.name != "s_add_nc_u64":
+        return after
+    result, source, *added = instruction.operands
+    if not isinstance(result, Sgpr | Vgpr) or not isinstance(source, Sgpr | Vgpr):
+        return after
+    to, start = (each.index + (VECTORS if isinstance(each, Vgpr) else 0) for each in (result, source))
+    if not added:
+        after |= {to + part: halves[start + part] for part in range(result.count) if start + part in halves}
+    elif (address := _whole(halves, start)) is not None and (distance := _constant(added[0])) is not None:
+        after |= {to + half: ((address + distance) % (1 << 64), half) for half in (0, 1)}
+    return after
+
+
+def _constant(operand: object) -> int | None:
+    if isinstance(operand, Constant) and 128 <= operand.selector <= 208:
+        return operand.selector - 128 if operand.selector <= 192 else 192 - operand.selector
+    return operand.value if isinstance(operand, Literal) else None
+
+
 def _carried(registers: int, effects: Effects, *, is_carrier: bool) -> int:
     is_read = (effects.scalar_reads | effects.vector_reads << VECTORS) & registers
     registers &= ~(effects.scalar_writes | effects.vector_kills << VECTORS)
@@ -135,12 +195,27 @@ def _following(control: "Control", index: int) -> list[int]:
     found = [] if kind in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END, Kind.PADDING) else [index + 1]
     is_short = kind in (Kind.BRANCH, Kind.JUMP, Kind.CALL)
     address = image.short_target(index) if is_short else control.resolved.get(index)
+    if kind == Kind.ADD_PC and (jump := control.addresses.jump(index)):
+        address = jump.address
     target = None if address is None else image.index_at(address)
     if target is None and kind == Kind.SWAP_PC:
         return [*control.functions - control.kernels, *found]
     if target is None and kind == Kind.SET_PC:
-        return [call + 1 for call in control.callees]
+        return [*(call + 1 for call in control.callees), *_cases(control, index)]
+    if target is None and kind == Kind.ADD_PC:
+        return _cases(control, index)
     return found if target is None else [*found, target]
+
+
+def _cases(control: "Control", jump: int) -> list[int]:
+    """Where it may land if it is no return: what is pointed to in its function, or cannot be fallen into."""
+    image, span = control.image, control.image.function_span(jump)
+    if RETURN_ADDRESS in image.instruction(jump).operands and span[0] not in control.kernels:
+        return []
+    starts = [index for index in span[1:] if image.kinds[index - 1] in STOPS or index in control.taken]
+    return [
+        each for each in starts if not (image.is_data(image.addresses[each]) or opens_function(image, each))
+    ]
 
 
 def _address_registers(instruction: Instruction) -> int:

@@ -86,6 +86,8 @@ class Pointers:
         if not found:
             return False
         loads = self._loads(found)
+        if not found.steps:
+            self._note_counter_loads(found)
         for reader, address, size in loads:
             if self._ends_code(address):
                 address -= 4
@@ -114,6 +116,13 @@ class Pointers:
         reader = pointer.origin.user if pointer.origin else index
         self._note_table(unreached_words(self._control, pointer.address, reader))
         return False
+
+    def _note_counter_loads(self, found: Computed) -> None:
+        image = self._image
+        for reader, address, size in self._search.counter_loads(found):
+            if image.is_code(address & ~3) and self._control.visited[index := image.containing(address)]:
+                end = address + size if size else image.end_of(image.function_span(index)[-1])
+                self.tables.append(Table(address, end, reader))
 
     def _ends_code(self, address: int) -> bool:
         return any(address == section.end for section in self._image.object.code_sections)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
 
 MOST_ANCHORS = 16  # addresses in one function to which a table's entries may be added
+STOPS = (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END)
 
 
 class Table(NamedTuple):
@@ -61,8 +62,32 @@ def unreached_words(control: "Control", address: int, reader: int) -> Table:
         first -= 1
     while last >= 0 and (_may_be_data(control, last) or image.addresses[last] < address):
         last += 1
+    first = _past_callees(control, first, address, image.addresses[last])
     # A word of data can read as the start of a long instruction, which ends where the code begins.
     return Table(image.addresses[first], image.addresses[last], reader)
+
+
+def _past_callees(control: "Control", first: int, table: int, end: int) -> int:
+    """Skips the code before a table for as long as an entry, added or subtracted, leads to its start."""
+    image = control.image
+    if not (control.returns or None in control.callees.values()) or not image.addresses[first] < table < end:
+        return first
+    section = next(each for each in image.object.code_sections if each.address <= table < each.end)
+    size = (min(end, section.end) - table) // 4 * 4
+    distances = np.abs(np.frombuffer(image.object.read(table, size), "<i4").astype(np.int64))
+    for target in np.unique(table - distances[distances != 0]).tolist():
+        entry = image.index_at(target)
+        if entry is None or entry < first:
+            continue
+        if any(image.name(index) != "s_nop" for index in range(first, entry)):
+            break
+        stop = next(
+            (each for each in range(entry, image.containing(table)) if image.kinds[each] in STOPS), None
+        )
+        if stop is None or not reads_as_code(image, entry, must_return=False):
+            break
+        first = stop + 1
+    return first
 
 
 def _may_be_data(control: "Control", index: int) -> bool:

@@ -5,7 +5,7 @@ arithmetic that follows it. That covers LLVM's long branches, calls and referenc
 branches, AITER's instruction prefetch, and the far jumps and gateways that hotswap itself generates.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -163,23 +163,6 @@ def follow(code: Code, start: int, counter: int, first: int, is_label: Flags | N
                 return found
     # A bare program counter is of no use, so its arithmetic lies beyond what was followed.
     return found._replace(is_variable=found.is_variable or not (found.steps or found.prefetches))
-
-
-def later_loads(code: Code, found: PcValue) -> Iterator[range]:
-    """What is read through the pair or a copy of it, before the next jump, call or s_get_pc_i64."""
-    if found.is_variable or not found.steps:
-        return
-    pairs = {found.pair}
-    for index in range(found.steps[-1] + 1, len(code)):
-        instruction, effect = decoded(code.words_of(index))
-        if not pairs or TRANSFERS[instruction.opcode.id] != Transfer.NONE:
-            return
-        if instruction.name.startswith("s_load_") and instruction["sbase"] in pairs:
-            yield loaded_range(code, found._replace(load=index))
-        is_copy = instruction.name == "s_mov_b64" and instruction.operands[1] in pairs
-        pairs = {pair for pair in pairs if not pair.mask & effect.scalar_writes}
-        if is_copy and isinstance(copy := instruction.operands[0], Sgpr):
-            pairs.add(copy)
 
 
 def loaded_range(code: Code, found: PcValue) -> range:

@@ -143,7 +143,7 @@ def _search(
         if len(doubtful):
             guessed = distinct(guessed, doubtful)
             continue
-        unbounded, loaded = links.data_calls, references.loaded(reachable)
+        unbounded, loaded = links.data_calls, references.loaded(shown, reachable, wild)
         if paths:
             unbounded = unbounded[find(paths.loose_functions, functions.of(unbounded)) >= 0]
             loaded = distinct(loaded, paths.loaded)

@@ -13,7 +13,7 @@ from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.offset_tables import table_targets
 from hotswap.rewriter.analysis.control.orphans import IS_NOP, is_senseless
-from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, later_loads, loaded_range
+from hotswap.rewriter.analysis.control.pc_values import PcValue, follow, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices, ranges
 
@@ -130,14 +130,35 @@ class References:
         firsts = distinct(np.flatnonzero(shown[:-1] & ~shown[1:]) + 1, indices([0]))
         return listing.address(firsts[firsts.searchsorted(lasts, "right") - 1])
 
-    def loaded(self, reachable: Flags) -> Indices:
-        """The instructions that a load is known to read."""
+    def loaded(self, shown: Flags, reachable: Flags, wild: Indices) -> Indices:
+        """The instructions that a load is seen to read, or to index into."""
+        functions = self._listing.functions
         loads = [load for load, runs in zip(self._loads, reachable[self._takers], strict=True) if runs]
-        names_code = self._listing.text.positions(self._addresses & ~3) >= 0
-        for value in np.flatnonzero(names_code & reachable[self._takers]).tolist():
-            loads += later_loads(self._listing.code, self._values[value])
-        positions = self._listing.text.positions(indices([byte & ~3 for load in loads for byte in load]))
-        return self._listing.index_around(positions[positions >= 0])
+        later = self._later_loads(reachable, wild)
+        bases = self._around(indices([load.start for load in later if not load]))
+        bases = bases[shown[bases]]
+        indexed = ranges(bases, functions.ends[functions.of(bases)] - bases)
+        return distinct(self._around(indices([byte for load in loads + later for byte in load])), indexed)
+
+    def _later_loads(self, reachable: Flags, wild: Indices) -> list[range]:
+        listing = self._listing
+        transfers = [each for each in self._destinations.pc_values if each.transfer is not None]
+        values = [each for each in self._values if each.steps or listing.kinds[each.start] == Transfer.GET_PC]
+        values += [each for each in transfers if listing.kinds[each.transfer] == Transfer.SWAP_PC]
+        positions = listing.text.positions(indices([value.address & ~3 for value in values]))
+        rows = np.flatnonzero((positions >= 0) & reachable[indices([value.start for value in values])])
+        if not len(rows):
+            return []
+        from hotswap.rewriter.analysis.control.dry_run.code_loads import CodeLoads  # which few objects need
+
+        search = CodeLoads(listing, self._destinations, wild)
+        compiled = has_prologue(listing, listing.index_around(positions[rows])).tolist()
+        pairs = zip(rows.tolist(), compiled, strict=True)
+        return [load for row, is_compiled in pairs for load in search.through(values[row], is_compiled)]
+
+    def _around(self, addresses: Indices) -> Indices:
+        positions = self._listing.text.positions(addresses & ~3)
+        return distinct(self._listing.index_around(positions[positions >= 0]))
 
     def addresses(self, reachable: Flags, is_wild: bool) -> Indices:
         """Those at which an instruction or a table may start."""
