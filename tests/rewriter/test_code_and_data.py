@@ -140,8 +140,8 @@ def test_words_that_are_read_and_may_need_a_rewrite_are_refused(source):
 def test_table_that_is_indexed_from_its_end_is_not_rewritten_beside_an_indirect_call(after):
     load = ["v_add_nc_u64 v[4:5], s[4:5], v[4:5]", "global_load_b32 v4, v[4:5], off offset:-12"]
     main = kernel("main", INDIRECT_CALL, address_of("end", "a"), load)
-    with pytest.raises(hotswap.Refused, match="a load may read them as data"):
-        hotswap.rewrite(build(main, ".function f", RETURN, SITE, RETURN, "end:", after))
+    data = build(main, ".function f", RETURN, SITE, RETURN, "end:", after)
+    assert hotswap.rewrite(data).counts == {}
 
 
 @BOTH

@@ -116,15 +116,17 @@ class References:
         is_indexed = np.array([bool(each.steps) and each.is_variable for each in self._values], np.bool_)
         addresses = self._addresses[is_indexed & reachable[self._takers]] & ~3
         before, at = listing.text.positions(addresses - 4), listing.text.positions(addresses)
-        is_outside = at[before >= 0] < 0
-        before, at = listing.index_around(before[before >= 0]), listing.index_around(at[before >= 0])
+        before, at = before[before >= 0], at[before >= 0]
+        is_outside = at < 0
+        before, at = listing.index_around(before), listing.index_around(np.where(is_outside, before, at))
 
         def is_padding(instructions: Indices) -> Flags:
             is_fill: Flags = listing.kinds[instructions] == Transfer.FILL
             return is_fill | IS_NOP[listing.code.opcodes[instructions]]
 
         # A table's last word may look like padding, but so does what lies before a function.
-        is_end = is_outside | np.where(shown[at], ~is_padding(before), is_padding(at))
+        is_function = has_prologue(listing, at) | (find(listing.functions.firsts, at) >= 0)
+        is_end = is_outside | np.where(shown[at], ~(is_function & is_padding(before)), is_padding(at))
         if not len(lasts := before[is_end & ~shown[before]]):
             return indices()
         firsts = distinct(np.flatnonzero(shown[:-1] & ~shown[1:]) + 1, indices([0]))
