@@ -90,11 +90,20 @@ def test_table_that_reads_as_a_function_is_data_where_the_indirect_call_leads_el
     agrees(build(main, "t:", SITE, RETURN, ".function f", SITE, RETURN), words(SITE)[0], placement)
 
 
+def test_verifier_sees_the_table_of_a_stored_pointer_that_is_read_behind_a_computed_jump():
+    jump = [address_of("on", "j", "s[8:9]"), "s_mov_b64 s[10:11], s[8:9]", "s_set_pc_i64 s[10:11]", "on:"]
+    fetch = [address_of("data", "a"), "s_load_b64 s[4:5], s[4:5], 0", WAIT]
+    data = build(kernel("main", jump, fetch, read()), LAST, "t:", SITE, RETURN, ".pointer t")
+    assert run(data, "main", "a0") == words(SITE)[0]
+    assert_verifies(data, data)
+
+
 @BOTH
-def test_argument_after_a_call_is_kept_and_the_code_after_it_is_rewritten(placement):
-    main = kernel("main", "s_call_i64 s[4:5], f", f".long {CLAUSE_LIKE}", SITE, add(1))
+@pytest.mark.parametrize("word", [CLAUSE_LIKE, 0xBE804B84], ids=["clause", "jump into an instruction"])
+def test_argument_after_a_call_is_kept_and_the_code_after_it_is_rewritten(word, placement):
+    main = kernel("main", "s_call_i64 s[4:5], f", f".long {word}", SITE, add(1))
     data = build(main, ".function f", read(), SKIP, "s_set_pc_i64 s[4:5]")
-    result = agrees(data, CLAUSE_LIKE + 1, placement)
+    result = agrees(data, word + 1, placement)
     assert_verifies(data, result.data)
 
 
@@ -125,9 +134,13 @@ def test_table_keeps_its_words_beside_an_indirect_call(placement):
             [".function f", read(), "s_load_b32 s6, s[4:5], s2", SKIP, "s_set_pc_i64 s[4:5]"],
         ],
         kernel("main", address_of("site", "a"), read(), "site:", SITE),
+        [
+            kernel("main", address_of("data", "a"), "s_load_b64 s[4:5], s[4:5], 0", WAIT, read()),
+            [".function f", SITE, RETURN, ".pointer f"],
+        ],
         kernel("main", "s_call_i64 s[4:5], over", SITE_WORDS, "over:", read()),
     ],
-    ids=["may be called", "not always skipped", "past an argument", "runs", "follows a call"],
+    ids=["may be called", "not always skipped", "past an argument", "runs", "stored", "follows a call"],
 )
 def test_words_that_are_read_and_may_need_a_rewrite_are_refused(source):
     with pytest.raises(hotswap.Refused, match="a load may read them as data"):

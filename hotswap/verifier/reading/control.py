@@ -54,6 +54,7 @@ class Control:
         # Instructions that combine an address of code with something unknown, each with where that points.
         self._mixed: list[tuple[int, int]] = []
         self._displaced: list[tuple[int, int]] = []  # the same for the address of a function
+        self._stored: list[Pointer] = []  # from the loader, to words that so far only read as code
 
         code_object = image.object
         named = code_object.functions.addresses.tolist() or [s.address for s in code_object.code_sections]
@@ -74,7 +75,7 @@ class Control:
         while (
             self._follow_pointers()
             or self._widen()
-            or (original is None and (self._follow_offsets() or self._adopt_orphans()))
+            or (original is None and (self._follow_offsets() or self._take_stored() or self._adopt_orphans()))
         ):
             pass
         self._link()
@@ -91,7 +92,8 @@ class Control:
             found = link_observers(control) if original is None and control.callees else {}
             if control.misaligned <= boundaries and found.keys() <= read_links.keys():
                 break
-            boundaries |= control.misaligned
+            if found.keys() <= read_links.keys():  # until then, an argument may have been taken for a jump
+                boundaries |= control.misaligned
             links |= {image.addresses[call]: image.addresses[user] for call, user in found.items()}
         return control
 
@@ -275,8 +277,19 @@ class Control:
             if self.image.is_data(pointer.address):
                 continue
             if is_rewrite or pointers.leads_to_code(pointer, is_callable=is_callable):
-                self._take(pointer)
+                if is_rewrite or pointer.origin or functions:
+                    self._take(pointer)
+                else:
+                    self._stored.append(pointer)
         return bool(pending)
+
+    def _take_stored(self) -> bool:
+        """These come last, since the load that shows one to be a table may lie behind a computed jump."""
+        stored, self._stored = self._stored, []
+        for pointer in stored:
+            if not self.image.is_data(pointer.address):
+                self._take(pointer)
+        return bool(stored)
 
     def _take(self, pointer: Pointer) -> None:
         image, (address, found) = self.image, pointer
@@ -385,7 +398,10 @@ class Control:
         stack, found = list(seen), []
         while stack:
             last = self.image.is_special.find(1, stack.pop())
-            following = [last + 1] if last in self.callees else self.edges[last]
+            # An argument that follows a call is passed over, whatever it reads as.
+            following = [last + 1] if last in self.callees or not self.visited[last] else self.edges[last]
+            if not self.visited[last] and self.image.kinds[last] == Kind.PADDING:
+                continue
             if not following and self.image.kinds[last] not in (Kind.END, Kind.PADDING, Kind.TRAP):
                 found.append(last)
             stack += set(following) - seen

@@ -50,7 +50,7 @@ class Reachability(NamedTuple):
 
 def find_reachable(listing: Listing, destinations: Destinations) -> Reachability:
     rough = found = _search(listing, destinations, indices(), None)
-    if not len(rough.contested) or len(rough.unscanned):
+    if not len(rough.contested):
         return rough
     from hotswap.rewriter.analysis.control.dry_run.walk import follow_paths  # which few objects need
 
@@ -113,6 +113,8 @@ def _search(
         if len(wild):
             taken = distinct(taken, references.callable(reachable))
         data = references.data(shown, reachable)
+        if paths:
+            data = distinct(data[~paths.has_run[data]], references.tables_at(paths.loose, shown))
         ways_in = distinct(edges.targets, named, taken)
         # An observed link may be what a wild transfer goes to, after any arithmetic.
         callers = functions.of(links.observed_calls) if len(wild) else indices()
@@ -147,7 +149,6 @@ def _search(
         if paths:
             unbounded = unbounded[find(paths.loose_functions, functions.of(unbounded)) >= 0]
             loaded = distinct(loaded, paths.loaded)
-            data = distinct(data[~paths.has_run[data]], references.tables_at(paths.loose, shown))
         after_calls = _read_after(listing, destinations, unbounded, ways_in, link_values)
         contested = distinct(data, after_calls, loaded)
         return Reachability(

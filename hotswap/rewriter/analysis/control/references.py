@@ -46,7 +46,8 @@ class References:
         ]
         self._may_be_entered = np.array(may_be_entered, np.bool_) & (self._instructions >= 0)
         pointers = listing.object.code_pointers
-        pointers = self._index_at(pointers[find(self._dereferenced(), pointers) < 0])
+        self._fetched = self._dereferenced()
+        pointers = self._index_at(pointers[find(distinct(indices(list(self._fetched))), pointers) < 0])
         self.pointers = pointers[pointers >= 0]
         self.only_stored = self.pointers[find(distinct(self._instructions), self.pointers) < 0]
         # To fetch a pointer from its own data, code must first compute where that is.
@@ -136,6 +137,8 @@ class References:
         """The instructions that a load is seen to read, or to index into."""
         functions = self._listing.functions
         loads = [load for load, runs in zip(self._loads, reachable[self._takers], strict=True) if runs]
+        fetched = (each for values in self._fetched.values() for each in values if reachable[each.start])
+        loads += [loaded_range(self._listing.code, each) for each in fetched]
         later = self._later_loads(reachable, wild)
         bases = self._around(indices([load.start for load in later if not load]))
         bases = bases[shown[bases]]
@@ -181,9 +184,10 @@ class References:
         instructions = self._index_at(self._table_addresses)
         return instructions[instructions >= 0]
 
-    def _dereferenced(self) -> Indices:
+    def _dereferenced(self) -> dict[int, list[PcValue]]:
         """The stored pointers that code is seen to fetch and then to load through."""
-        code_object, found = self._listing.object, []
+        code_object = self._listing.object
+        found: dict[int, list[PcValue]] = {}
         if len(code_object.code_pointers):
             defined = code_object.relocations[code_object.relocations["defined"]]
             stored = dict(zip(defined["offset"].tolist(), defined["value"].tolist(), strict=True))
@@ -191,8 +195,8 @@ class References:
                 if value.load is not None and load and load.start in stored:
                     fetched = follow(self._listing.code, value.load, stored[load.start], value.load + 1, None)
                     if fetched and fetched.load is not None:
-                        found.append(stored[load.start])
-        return distinct(indices(found))
+                        found.setdefault(stored[load.start], []).append(fetched)
+        return found
 
     def _stored_entries(self, wild: Indices) -> Indices:
         """The pointers to what lies within the size of a function, follows a wild jump, or ends in one."""

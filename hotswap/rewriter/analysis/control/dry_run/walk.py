@@ -196,7 +196,7 @@ class _DryRun:
     def _note_table(self, index: int, instruction: Instruction, known: Known) -> None:
         """A load takes its base from a pair of SGPRs, or from the sum that was made just before it."""
         sources = list(instruction.operands[1:])
-        if instruction.name == "v_add_nc_u64":
+        if instruction.name.startswith("v_add_nc_u64"):
             total, instruction = instruction.operands[0], decoded(self._listing.code.words_of(index + 1))[0]
             if not isinstance(total, Vgpr) or total not in instruction.operands[1:]:
                 return
