@@ -35,6 +35,10 @@ class Options(NamedTuple):
     target: Annotated[
         str, OneOf(("gfx1250", "gfx1250-strict"), "the name by which the runtime knows an A0 device")
     ] = "gfx1250"
+    policy: Annotated[
+        str,
+        OneOf(("compiler", "cautious"), "add only the waits that A0 needs, or also those of AMD's rewriters"),
+    ] = "compiler"
 
 
 KINDS: dict[str, OneOf | RuleNames] = {
