@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from .instruction import Instruction
+from .opcodes import opcode_mask
 from .operands import EXEC_LO, NULL, SCC_BIT, SGPR_SELECTORS, VCC_LO, VGPR_COUNT, Constant, Sgpr, Vgpr
 
 ALL_SCALARS = (1 << SGPR_SELECTORS) - 1
@@ -66,3 +67,16 @@ def _work_out(instruction: Instruction) -> Effects:
         elif isinstance(operand, Constant) and spec.read:
             scalar_reads |= STATUS_SOURCES.get(operand.selector, 0)
     return Effects(scalar_reads, scalar_writes, vector_reads, vector_writes, vector_kills)
+
+
+# These may read a VGPR in a lane that EXEC leaves out.
+CROSSES_LANES = opcode_mask(
+    ".*(dpp|lane|permute|swizzle|wmma|swmmac|_tr[0-9]|movrel|swaprel|cvt_scale).*|UNKNOWN"
+)
+
+
+def only_enables_lanes(instruction: Instruction) -> bool:
+    """Of a write of EXEC: whether every active lane stays active."""
+    if instruction.name == "s_or_b32":
+        return EXEC_LO in instruction.operands[1:]
+    return instruction.name == "s_or_saveexec_b32" and instruction.operands[0] != EXEC_LO

@@ -18,7 +18,7 @@ from .opcodes import FORMATS, OPCODE_NAMES, UNITS, opcode_mask
 from .operands import EXEC_LO, SGPR_SELECTORS
 from .scanner import Code, Indices
 
-_FP6 = 2  # the matrix formats below this one, FP8 and BF8, have 8 bits
+FP6, FP4 = 2, 4  # matrix formats. Those below FP6, which are FP8 and BF8, have 8 bits.
 _SLOTS_WITH_8_BIT_INPUT = 8
 LONGEST_DISTANCE = _SLOTS_WITH_8_BIT_INPUT + 1
 
@@ -43,16 +43,16 @@ def _by_id() -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.bool_]]:
 
 
 # By id. FINISHES_LATE are the dense WMMAs on 8-, 6- and 4-bit floats, which take longer on A0.
-_SLOTS, _HAS_MATRIX_FORMATS, FINISHES_LATE = _by_id()
+_SLOTS, HAS_MATRIX_FORMATS, FINISHES_LATE = _by_id()
 
 
 def slots_after(instruction: Instruction) -> tuple[int, int]:
     """The slots needed before a dependent VALU and a dependent matrix instruction; zeros for others."""
     id = instruction.opcode.id
     slots = int(_SLOTS[id])
-    if _HAS_MATRIX_FORMATS[id]:
+    if HAS_MATRIX_FORMATS[id]:
         narrowest = min(instruction.modifier("matrix_a_fmt"), instruction.modifier("matrix_b_fmt"))
-        slots = _SLOTS_WITH_8_BIT_INPUT if narrowest < _FP6 else slots
+        slots = _SLOTS_WITH_8_BIT_INPUT if narrowest < FP6 else slots
     return slots, slots + (slots > 0)
 
 
@@ -61,12 +61,16 @@ def matrix_slots(code: Code, indices: Indices) -> tuple[NDArray[np.int64], NDArr
     chosen = np.asarray(indices, np.intp)
     opcodes = code.opcodes[chosen]
     slots = _SLOTS[opcodes]
-    mixed = np.flatnonzero(_HAS_MATRIX_FORMATS[opcodes])
-    body = code.starts[chosen[mixed]] + 2 * (FORMATS[opcodes[mixed]] == Format.VOP3PX2)
-    first, second = code.words[body], code.words[body + 1]
-    a_format, b_format = first >> 11 & 7, second >> 27 & 3 | first >> 12 & 4
-    slots[mixed[np.minimum(a_format, b_format) < _FP6]] = _SLOTS_WITH_8_BIT_INPUT
+    mixed = np.flatnonzero(HAS_MATRIX_FORMATS[opcodes])
+    slots[mixed[np.minimum(*matrix_formats(code, chosen[mixed])) < FP6]] = _SLOTS_WITH_8_BIT_INPUT
     return slots, slots + (slots > 0)
+
+
+def matrix_formats(code: Code, indices: NDArray[np.intp]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """The formats of A and B, for scanned instructions that have them."""
+    body = code.starts[indices] + 2 * (FORMATS[code.opcodes[indices]] == Format.VOP3PX2)
+    first, second = code.words[body], code.words[body + 1]
+    return first >> 11 & 7, second >> 27 & 3 | first >> 12 & 4
 
 
 class Use(NamedTuple):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import EXEC_LO, decode, effects, opcode_mask
+from hotswap.isa.dataflow import CROSSES_LANES, only_enables_lanes
 from hotswap.isa.hardware import (
     ARGUMENT_VGPRS,
     CALLEE_SAVED_VGPRS,
@@ -22,7 +23,6 @@ from hotswap.isa.hardware import (
     VGPR_BLOCK,
     VGPR_COUNT,
 )
-from hotswap.isa.lanes import CROSSES_LANES, only_enables_lanes
 from hotswap.rewriter.analysis.callers import Callers, below, is_tail_call
 from hotswap.rewriter.analysis.dataflow import Dataflow
 from hotswap.rewriter.analysis.graph import Graph

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hotswap.isa import EXEC_LO
-from hotswap.isa.lanes import CROSSES_LANES, only_enables_lanes
+from hotswap.isa.dataflow import CROSSES_LANES, only_enables_lanes
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.modes import Settings
 
