@@ -203,3 +203,13 @@ def test_hazard_of_both_steppings_can_be_allowed(stepping):
     run(code, stepping, allow_hazards=True)
     with pytest.raises(Fault, match="transcendental"):
         run(code, stepping)
+
+
+def test_only_the_first_instruction_may_write_mode_with_no_padding():
+    def start_with(*body):
+        launch(support.build("\n".join([*body, "s_endpgm"])), "kernel", args=[], stepping="a0")
+
+    start_with(SET_MODE)
+    for earlier in (SET_MODE, "v_nop", "s_nop 0"):
+        with pytest.raises(Fault, match="two v_nop"):
+            start_with(earlier, SET_MODE)

@@ -118,6 +118,7 @@ class A0:
         self._unfinished = 0  # the results of WMMAs that still need their wait
         self._replaying: set[str] = set()  # the counters of cluster loads that can be replayed
         self._nops = 0
+        self._has_begun = False  # a wave's first instruction has nothing to be ordered after
         self._holds_pc = False
 
     def check(self, step: Step, wave: Wave) -> None:
@@ -131,8 +132,9 @@ class A0:
             self._holds_pc = step.name not in ("s_branch", "s_set_pc_i64")
             return
         self._holds_pc = False
-        if step.writes_mode and self._nops < _NOPS_BEFORE_MODE_WRITE:
+        if step.writes_mode and self._has_begun and self._nops < _NOPS_BEFORE_MODE_WRITE:
             raise Fault("on A0 a write of MODE needs two v_nop directly before it")
+        self._has_begun = True
         self._nops = self._nops + 1 if step.name == "v_nop" else 0
         if step.is_valu and self._running:
             self._check_distances(step)
