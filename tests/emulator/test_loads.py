@@ -53,6 +53,13 @@ def test_buffer_is_checked_a_word_at_a_time(machine):
     assert machine.words[:4].tolist() == [0, 4, 8, 1003]
 
 
+@pytest.mark.parametrize(("stride", "expected"), [(0, [1000, 0, 0, 0]), (3, [1000, 1001, 1002, 0])])
+def test_scalar_buffer_holds_records_of_its_stride(machine, stride, expected):
+    machine.wave.write_scalar(Sgpr(4, 4), machine.base | 4 << 57 | stride << 108)
+    machine.run("s_buffer_load_b128 s[8:11], s[4:7], null")
+    assert list(machine.wave.sgprs[8:12]) == expected
+
+
 def test_flat_address_reaches_lds_and_each_lanes_own_scratch(machine):
     scratch = machine.wave.memory.add("scratch", np.zeros(32 * 16, np.uint8), Scratch).base
     machine.wave.special_sources[SRC_FLAT_SCRATCH_BASE_LO] = scratch

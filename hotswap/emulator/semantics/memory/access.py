@@ -49,7 +49,7 @@ def _scalar_load(instruction: Instruction) -> Action:
     is_buffer = instruction.name.startswith("s_buffer_")
 
     def run(wave: Wave) -> None:
-        memory: Memory = Buffer(wave, base) if is_buffer else wave.memory
+        memory: Memory = Buffer(wave, base, is_scalar=True) if is_buffer else wave.memory
         address = (
             offset + scale * wave.read_scalar(scalar_offset) + (0 if is_buffer else wave.read_scalar(base))
         )

@@ -29,11 +29,15 @@ ADDRESS_MASK = (1 << 64) - 1
 class Buffer:
     """Memory by offset into a buffer. Words past its end read as zero, and writes to them are dropped."""
 
-    def __init__(self, wave: Wave, descriptor: Operand, *, is_indexed: bool = False) -> None:
+    def __init__(
+        self, wave: Wave, descriptor: Operand, *, is_indexed: bool = False, is_scalar: bool = False
+    ) -> None:
         fields = wave.read_scalar(descriptor, 4)
         self._memory = wave.memory
         self._base, self._size = np.uint64(fields & (1 << 57) - 1), fields >> 57 & (1 << 45) - 1
         stride, is_swizzled = fields >> 108 & 0x3FFF, fields >> 124 & 1
+        if is_scalar and stride:  # To a scalar load, the descriptor counts records and not bytes.
+            self._size *= stride
         if stride and (is_indexed or is_swizzled):
             raise NotModelled("the emulator does not model structured or swizzled buffers")
 
