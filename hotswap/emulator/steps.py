@@ -49,7 +49,7 @@ class Step:
         if self.unit is Unit.SMEM:
             return ("kmcnt",) if self.writes else ()
         if self.unit is Unit.DS:
-            return () if name == "ds_nop" else ("dscnt",)
+            return () if name == "ds_nop" or "_async_" in name else ("dscnt",)
         if self.unit is not Unit.VMEM or format is Format.TENSOR or "_async_" in name or "prefetch" in name:
             return ()
         counter = "loadcnt" if self.writes or name == "global_inv" else "storecnt"

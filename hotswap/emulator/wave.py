@@ -1,6 +1,6 @@
 """The state of one wave of 32 lanes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -64,6 +64,7 @@ class Wave:
         self, memory: Memory, lds: Memory, *, stepping: str = "b0", vgpr_count: int = VGPR_COUNT
     ) -> None:
         self.memory, self.lds, self.stepping = memory, lds, stepping
+        self.lds_barriers = lds  # LDS too, but where arrivals cannot race
         self.sgprs = [POISON] * 128  # by selector
         self.vgprs = np.full((vgpr_count, LANES), POISON, np.uint32)  # by physical number
         self.scc = False
@@ -100,8 +101,9 @@ class Wave:
             for part in range(register.count):
                 self.sgprs[register.index + part] = value >> 32 * part & WORD
 
-    def later(self, counter: str, action: Callable[[], None]) -> None:
-        """Finish an asynchronous copy. A running kernel puts that off until a wait on `counter` covers it."""
+    def later(self, counter: str, action: Callable[[], None], signals: Sequence[int] = ()) -> None:
+        """Finish an asynchronous copy. A running kernel puts that off until a wait on `counter` covers it,
+        or a wave polls one of the LDS barriers that it `signals`."""
         action()
 
     def signal_barrier(self) -> bool:
@@ -110,6 +112,16 @@ class Wave:
 
     def wait_at_barrier(self) -> None:
         """A running kernel holds the wave here until the others have arrived."""
+
+    def signal_cluster(self) -> bool:
+        """Arrive at the cluster's barrier for the whole workgroup, and say whether that is the first."""
+        return True
+
+    def wait_for_cluster(self) -> None:
+        """A running kernel holds the wave here until every workgroup of the cluster has arrived."""
+
+    def sleep(self) -> None:
+        """A running kernel gives another wave its turn."""
 
     def _constant(self, constant: Constant, width: int) -> int:
         value = constant.value

@@ -32,6 +32,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--kernel", metavar="NAME", help="needed if the object has more than one")
     parser.add_argument("--grid", type=_extents, default=(1,), metavar="X[,Y[,Z]]", help="in workgroups (1)")
     parser.add_argument("--block", type=_extents, default=(32,), metavar="X[,Y[,Z]]", help="in lanes (32)")
+    parser.add_argument("--cluster", type=_extents, metavar="X[,Y[,Z]]", help="in workgroups (the kernel's)")
     parser.add_argument("--lds-bytes", type=int, default=0, metavar="N", help="dynamic LDS (0)")
     parser.add_argument("--stepping", choices=("a0", "b0"), default="a0", help="what to run as (a0)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the order of waves (0)")
@@ -53,6 +54,7 @@ def run(options: Namespace) -> int:
                 _only_kernel(data) if options.kernel is None else options.kernel,
                 grid=options.grid,
                 block=options.block,
+                cluster=options.cluster,
                 args=arguments,
                 lds_bytes=options.lds_bytes,
                 stepping=options.stepping,

@@ -42,6 +42,11 @@ class Counters:
         for registers in self._awaited.values():
             self.awaited |= registers
 
+    def finish(self, counter: str, operation: Operation) -> None:
+        """Something other than a wait shows that an operation has finished, and so have those before it."""
+        while not operation.is_done:
+            self.wait(counter, len(self._queues[counter]) - 1)
+
     def check(self, step: Step) -> None:
         for counter, awaited in self._awaited.items():
             early = step.touches & awaited

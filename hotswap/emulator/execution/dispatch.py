@@ -9,6 +9,7 @@ import numpy as np
 from hotswap.elf import CodeObject
 from hotswap.emulator.execution import loader
 from hotswap.emulator.execution.arguments import Argument, Arguments
+from hotswap.emulator.execution.cluster import Clusters, Extents, Place
 from hotswap.emulator.memory import AddressSpace, Scratch, poisoned
 from hotswap.emulator.wave import (
     FP16_OVFL,
@@ -22,9 +23,7 @@ from hotswap.emulator.wave import (
 )
 from hotswap.errors import BadInput
 from hotswap.isa import EXEC_HI, EXEC_LO
-from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES, LARGEST_LDS
-
-Extents = tuple[int, int, int]
+from hotswap.isa.hardware import HW_REG_IB_STS2, HW_REG_WAVE_MODE, LANES, LARGEST_LDS
 
 DYNAMIC_STACK_BYTES = 16 << 10
 MAX_SCRATCH_BYTES = 1 << 20  # for one lane
@@ -43,6 +42,7 @@ class Dispatch:
         row: int,
         grid: Extents,
         block: Extents,
+        cluster: Extents | None,
         values: Sequence[Argument],
         dynamic_lds: int,
     ) -> None:
@@ -52,6 +52,7 @@ class Dispatch:
         self._descriptor = descriptor = kernels.descriptor(row)
         self._metadata = kernels.metadata(row) or {}
         self._check_kernel(int(kernels.max_workgroup_sizes[row]))
+        self.clusters = Clusters(grid, cluster, self._metadata.get(".cluster_dims"))
         self.memory = AddressSpace()
         self.image = loader.load(code_object, self.memory)
         self._entry = self.image.base + int(kernels.entries[row])
@@ -75,18 +76,20 @@ class Dispatch:
             raise BadInput(f"the kernel needs more than {MAX_SCRATCH_BYTES} bytes of scratch for each lane")
         self._scratch = [
             self.memory.add("a lane's scratch memory", poisoned(LANES * self._scratch_bytes), Scratch)
-            for _ in range(self.wave_count)
+            for _ in range(self.wave_count * self.clusters.size)
         ]
         kernargs = bytes(arguments.data) + bytes(-len(arguments.data) % _KERNARG_GRANULE)
         self._user_sgprs = self._user_registers(kernargs, self.image.base + int(kernels.descriptors[row]))
 
-    def start(self, wave: Wave, workgroup: Extents, number: int) -> None:
-        """Give a fresh wave what the hardware does."""
-        descriptor, sgprs, scratch = self._descriptor, wave.sgprs, self._scratch[number]
+    def start(self, wave: Wave, place: Place, member: int, number: int) -> None:
+        """Give a fresh wave what the hardware does. `member` counts the workgroups that run together."""
+        descriptor, sgprs = self._descriptor, wave.sgprs
+        scratch = self._scratch[member * self.wave_count + number]
         wave.pc = self._entry
         sgprs[: len(self._user_sgprs)] = self._user_sgprs
-        sgprs[_TTMP6], sgprs[_TTMP8] = 0, number << _WAVE_ID_SHIFT | _HAS_GRID_YZ
-        sgprs[_TTMP9], sgprs[_TTMP7] = workgroup[0], workgroup[1] | workgroup[2] << 16
+        sgprs[_TTMP6], sgprs[_TTMP8] = place.ttmp6, number << _WAVE_ID_SHIFT | _HAS_GRID_YZ
+        sgprs[_TTMP9], sgprs[_TTMP7] = place.cluster[0], place.cluster[1] | place.cluster[2] << 16
+        wave.hardware_registers[HW_REG_IB_STS2] = place.ib_sts2
 
         items = np.arange(LANES * number, min(LANES * (number + 1), math.prod(self.block)))
         ids = np.unravel_index(items, self.block, order="F")[: (descriptor.rsrc2 >> 11 & 3) + 1]
@@ -110,8 +113,6 @@ class Dispatch:
             raise BadInput(f"the block has {lanes} lanes, and the kernel allows {largest_workgroup}")
         if self._metadata.get(".reqd_workgroup_size", list(self.block)) != list(self.block):
             raise BadInput(f"the kernel requires a block of {self._metadata['.reqd_workgroup_size']!a:.60}")
-        if self._metadata.get(".cluster_dims") not in (None, [0, 0, 0], [1, 1, 1]):
-            raise BadInput("the kernel runs in clusters of workgroups, which the emulator does not model")
 
     @property
     def _dimensions(self) -> int:

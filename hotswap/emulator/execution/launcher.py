@@ -1,6 +1,5 @@
-"""Runs the workgroups of a kernel one after another, and the waves of each in turns."""
+"""Runs the clusters or workgroups of a kernel one after another, and the waves of each in turns."""
 
-import math
 from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
@@ -11,9 +10,10 @@ from hotswap.elf import CodeObject
 from hotswap.emulator.checks.a0 import A0, Erratum
 from hotswap.emulator.checks.neighbours import Spacing
 from hotswap.emulator.execution.arguments import Argument
-from hotswap.emulator.execution.dispatch import Dispatch, Extents
+from hotswap.emulator.execution.cluster import MAX_CLUSTER, Extents
+from hotswap.emulator.execution.dispatch import Dispatch
 from hotswap.emulator.execution.running import RunningWave
-from hotswap.emulator.execution.workgroup import Workgroup
+from hotswap.emulator.execution.workgroup import Barrier, Workgroup
 from hotswap.emulator.steps import Step, Steps
 from hotswap.emulator.wave import Fault
 from hotswap.errors import BadInput
@@ -46,12 +46,14 @@ def launch(
     seed: int = 0,
     step_limit: int = STEP_LIMIT,
     allow_hazards: bool = False,
+    cluster: int | Sequence[int] | None = None,
 ) -> Run:
     """Run a kernel of a code object. Arrays in `args` change in place.
 
     `grid` counts workgroups and `block` lanes. `lds_bytes` is dynamic LDS, `seed` chooses the order of
     workgroups and waves, and `step_limit` is the most instructions that one wave may run.
     `allow_hazards` lets pass those that both steppings have, which some hand-written kernels ignore.
+    `cluster` counts the workgroups of a cluster, for a kernel whose metadata leaves that to the launch.
     Raises `Fault` if a wave goes wrong, and `BadInput` if the launch cannot start.
     """
     if stepping not in ("a0", "b0"):
@@ -61,47 +63,50 @@ def launch(
     grid, block = _extents("grid", grid, MAX_WORKGROUPS), _extents("block", block, MAX_BLOCK)
     if max(grid[1:]) > MAX_GRID_YZ:
         raise BadInput(f"the grid can have at most {MAX_GRID_YZ} workgroups along y and z")
+    cluster = None if cluster is None else _extents("cluster", cluster, MAX_CLUSTER)
     lds_bytes = _integer("lds_bytes", lds_bytes, 0, LARGEST_LDS)
     step_limit = _integer("step_limit", step_limit, 1, 1 << 63)
     random = Random(_integer("seed", seed, 0, 1 << 64))
     code_object = CodeObject(data)
     row = code_object.kernels.index(str(kernel))
     vgpr_count = int(code_object.kernels.allocated_vgprs[row])
-    dispatch = Dispatch(code_object, row, grid, block, args, lds_bytes)
+    dispatch = Dispatch(code_object, row, grid, block, cluster, args, lds_bytes)
     steps = Steps(code_object, dispatch.image)
     errata: dict[Step, Erratum | None] = {}
 
     instructions = jumps = 0
-    for place in random.sample(range(math.prod(grid)), math.prod(grid)):
-        workgroup = Workgroup(dispatch.wave_count, dispatch.lds_bytes)
-        waves = [
-            RunningWave(
-                dispatch.memory,
-                workgroup,
-                number,
-                vgpr_count,
-                A0(errata) if stepping == "a0" else None,
-                None if allow_hazards else Spacing(),
-            )
-            for number in range(dispatch.wave_count)
-        ]
-        for number, wave in enumerate(waves):
-            dispatch.start(
-                wave, (place % grid[0], place // grid[0] % grid[1], place // grid[0] // grid[1]), number
-            )
-        _run_workgroup(waves, steps, random, step_limit, kernel, dispatch.image.base)
+    for cluster_number in random.sample(range(dispatch.clusters.count), dispatch.clusters.count):
+        places = dispatch.clusters.places(cluster_number)
+        cluster_barrier = Barrier(place.rank for place in places)
+        waves = []
+        for member, place in enumerate(places):
+            workgroup = Workgroup(dispatch.wave_count, dispatch.lds_bytes, place, cluster_barrier)
+            for number in range(dispatch.wave_count):
+                wave = RunningWave(
+                    dispatch.memory,
+                    workgroup,
+                    number,
+                    vgpr_count,
+                    A0(errata) if stepping == "a0" else None,
+                    None if allow_hazards else Spacing(),
+                )
+                dispatch.start(wave, place, member, number)
+                waves.append(wave)
+        _run_together(waves, steps, random, step_limit, kernel, dispatch.image.base)
         instructions += sum(wave.instructions for wave in waves)
         jumps += sum(wave.jumps for wave in waves)
     return Run(instructions, jumps)
 
 
-def _run_workgroup(
+def _run_together(
     waves: list[RunningWave], steps: Steps, random: Random, step_limit: int, kernel: str, base: int
 ) -> None:
     while unfinished := [wave for wave in waves if not wave.ended]:
-        # Some wave can always run: a wave waits only after it has signalled, and the last signal frees all.
-        wave = random.choice([wave for wave in unfinished if wave.can_run])
+        ready = [wave for wave in unfinished if wave.can_run]
+        wave = random.choice(ready or unfinished)
         try:
+            if not ready:
+                raise Fault("every wave waits at a barrier that no other can complete")
             if wave.instructions >= step_limit:
                 raise Fault(f"the wave has not ended within the step limit of {step_limit:,} instructions")
             wave.run(steps, min(random.choice(_TURNS), step_limit - wave.instructions))

@@ -1,6 +1,6 @@
 """A wave of a running kernel, with every check that comes before an instruction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hotswap.emulator.checks.a0 import A0
 from hotswap.emulator.checks.counters import Counters, Operation
@@ -26,6 +26,9 @@ class RunningWave(Wave):
         super().__init__(memory, self._lds_view, stepping="a0" if a0 else "b0", vgpr_count=vgpr_count)
         self._barrier, self._number, self._a0 = workgroup.barrier, number, a0
         self._spacing = spacing
+        self._workgroup, self.lds_barriers = workgroup, workgroup.lds
+        self._cluster_waits = 0
+        self._is_sleeping = False
         self._counters, self._expert = Counters(), ExpertMode()
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
@@ -36,10 +39,15 @@ class RunningWave(Wave):
 
     @property
     def can_run(self) -> bool:
-        return not self.ended and self._barrier.completions >= self._awaited_completion
+        return (
+            not self.ended
+            and self._barrier.completions >= self._awaited_completion
+            and self._workgroup.cluster_barrier.completions >= self._cluster_waits
+        )
 
     def run(self, steps: Steps, count: int) -> None:
         """Run `count` instructions, or until the wave ends or has to wait for others."""
+        self._is_sleeping = False
         for _ in range(count):
             step = steps[self.pc, self.bank_mode]
             previous, self.step, self.step_pc = self.step, step, self.pc
@@ -50,17 +58,18 @@ class RunningWave(Wave):
             step.action(self)
             self.instructions += 1
             self.jumps += self.pc != following
-            if not self.can_run:
+            if self._is_sleeping or not self.can_run:
                 break
         if self.ended:
-            self._barrier.leave(self._number)
+            self._workgroup.leave(self._number)
 
-    def later(self, counter: str, action: Callable[[], None]) -> None:
+    def later(self, counter: str, action: Callable[[], None], signals: Sequence[int] = ()) -> None:
         step, pc = self.step, self.step_pc
 
         def finish() -> None:
             try:
-                action()
+                with self._lds_view.copying():
+                    action()
             except Fault:
                 self.step, self.step_pc = step, pc  # The copy is at fault, not the wait.
                 raise
@@ -68,6 +77,7 @@ class RunningWave(Wave):
         operation = self._operation or Operation()
         operation.finish = finish
         self._counters.add(counter, operation)
+        self._workgroup.expect_arrival(signals, operation, lambda: self._counters.finish(counter, operation))
 
     def signal_barrier(self) -> bool:
         self._lds_view.reach_barrier()
@@ -78,6 +88,15 @@ class RunningWave(Wave):
         if self._signalled is None:
             raise Fault("the wave waits at a barrier that it has not signalled")
         self._awaited_completion, self._signalled = self._signalled, None
+
+    def signal_cluster(self) -> bool:
+        return self._workgroup.signal_cluster()
+
+    def wait_for_cluster(self) -> None:
+        self._cluster_waits += self._workgroup.is_in_cluster
+
+    def sleep(self) -> None:
+        self._is_sleeping = True
 
     def _check_after_mode_write(self, step: Step) -> None:
         if step.name == "s_set_vgpr_msb" and step.instruction.immediate("simm16") & 0xFF != self.bank_mode:

@@ -1,35 +1,41 @@
-"""What the waves of a workgroup share: a barrier and LDS."""
+"""What the waves of a workgroup share: barriers and LDS."""
 
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from hotswap.emulator.checks.counters import Operation
+from hotswap.emulator.execution.cluster import NO_CLUSTER, Place
 from hotswap.emulator.memory import Region, poisoned
 from hotswap.emulator.semantics.memory.lds import is_masked
+from hotswap.emulator.semantics.memory.lds_barriers import BARRIER_BYTES
 from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes
 from hotswap.emulator.wave import Fault
 
 
 class Barrier:
-    def __init__(self, wave_count: int) -> None:
-        self.completions = 0
-        self._members = set(range(wave_count))
-        self._arrived: set[int] = set()
+    """Its members are the waves of a workgroup, or the workgroups of a cluster."""
 
-    def arrive(self, wave: int) -> bool:
-        is_first = not self._arrived
-        self._arrived.add(wave)
+    def __init__(self, members: Iterable[int]) -> None:
+        self.completions = 0
+        self.members = set(members)
+        self.arrived: set[int] = set()
+
+    def arrive(self, member: int) -> bool:
+        is_first = not self.arrived
+        self.arrived.add(member)
         self._complete()
         return is_first
 
-    def leave(self, wave: int) -> None:
-        self._members.remove(wave)
+    def leave(self, member: int) -> None:
+        self.members.remove(member)
         self._complete()
 
     def _complete(self) -> None:
-        if self._arrived and self._arrived >= self._members:
-            self._arrived.clear()
+        if self.arrived and self.arrived >= self.members:
+            self.arrived.clear()
             self.completions += 1
 
 
@@ -41,11 +47,46 @@ class Access(NamedTuple):
     is_write: bool
 
 
+class Arrival(NamedTuple):
+    """A copy in flight that will signal the LDS barriers at some addresses."""
+
+    barriers: frozenset[int]
+    operation: Operation
+    finish: Callable[[], None]
+
+
 class Workgroup:
-    def __init__(self, wave_count: int, lds_bytes: int) -> None:
-        self.barrier = Barrier(wave_count)
+    def __init__(self, wave_count: int, lds_bytes: int, place: Place, cluster_barrier: Barrier) -> None:
+        self.barrier, self.cluster_barrier = Barrier(range(wave_count)), cluster_barrier
+        self.is_in_cluster, self._rank = place.shape != NO_CLUSTER, place.rank
+        self._arrivals: list[Arrival] = []
         self.lds = Region("LDS", poisoned(lds_bytes))
         self.late_accesses: list[Access] = []  # those that were in flight when their wave reached a barrier
+
+    def leave(self, wave: int) -> None:
+        self.barrier.leave(wave)
+        if not self.barrier.members:
+            self.cluster_barrier.leave(self._rank)
+
+    def signal_cluster(self) -> bool:
+        if self._rank in self.cluster_barrier.arrived:
+            raise Fault("the workgroup has signalled the cluster's barrier already: only one wave may")
+        return self.cluster_barrier.arrive(self._rank)
+
+    def expect_arrival(
+        self, barriers: Sequence[int], operation: Operation, finish: Callable[[], None]
+    ) -> None:
+        if barriers:
+            self._arrivals.append(Arrival(frozenset(barriers), operation, finish))
+
+    def poll(self, addresses: Addresses) -> None:
+        """A read of an LDS barrier lets the oldest copy that signals it land, for the next read to see."""
+        if not self._arrivals:
+            return
+        self._arrivals = [arrival for arrival in self._arrivals if not arrival.operation.is_done]
+        polled = set((addresses - addresses % BARRIER_BYTES).tolist())
+        if oldest := next((arrival for arrival in self._arrivals if arrival.barriers & polled), None):
+            oldest.finish()
 
 
 class LdsView:
@@ -58,7 +99,10 @@ class LdsView:
 
     def read(self, addresses: Addresses, size: int) -> Bytes:
         self._note(addresses, size, is_write=False)
-        return self._workgroup.lds.read(addresses, size)
+        data = self._workgroup.lds.read(addresses, size)
+        if self.operation:
+            self._workgroup.poll(addresses)
+        return data
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         if (masked := is_masked(addresses)).any():
@@ -66,6 +110,13 @@ class LdsView:
         if len(addresses):
             self._note(addresses, data.shape[1], is_write=True)
             self._workgroup.lds.write(addresses, data)
+
+    @contextmanager
+    def copying(self) -> Iterator[None]:
+        """The accesses of a copy that lands do not belong to the instruction that is being issued."""
+        operation, self.operation = self.operation, None
+        yield
+        self.operation = operation
 
     def reach_barrier(self) -> None:
         self._workgroup.late_accesses += [access for access in self._accesses if not access.operation.is_done]

@@ -16,7 +16,7 @@ _BANKS_SHIFT = 12  # MODE holds the bank mode too, with the destination's bank f
 _BANKS = 0xFF << _BANKS_SHIFT
 
 _CHANGES_NOTHING = re.compile(
-    r"s_(nop|clause|delay_alu|wait_\w+|sleep(_var)?|monitor_sleep|setprio(_inc_wg)?|wakeup|icache_inv|version"
+    r"s_(nop|clause|delay_alu|wait_\w+|setprio(_inc_wg)?|wakeup|icache_inv|version"
     r"|(inc|dec)perflevel|ttracedata(_imm)?)"
 )
 _BRANCHES: dict[str, Callable[[Wave], object]] = {
@@ -80,6 +80,10 @@ def _end(instruction: Instruction, wave: Wave) -> None:
     wave.ended = True
 
 
+def _sleep(instruction: Instruction, wave: Wave) -> None:
+    wave.sleep()
+
+
 def _trap(instruction: Instruction, wave: Wave) -> None:
     raise Fault("the kernel trapped")
 
@@ -99,7 +103,7 @@ def _signal(instruction: Instruction, wave: Wave) -> None:
     source = instruction["src0"]
     value = wave.read_scalar(source)
     number = value & 0x1F if isinstance(source, Sgpr) else signed(value)
-    is_first = wave.signal_barrier() if _is_workgroup_barrier(number) else True
+    is_first = wave.signal_barrier() if _is_workgroup_barrier(number) else wave.signal_cluster()
     if instruction.name.endswith("isfirst"):
         wave.scc = is_first
 
@@ -107,6 +111,8 @@ def _signal(instruction: Instruction, wave: Wave) -> None:
 def _wait(instruction: Instruction, wave: Wave) -> None:
     if _is_workgroup_barrier(signed(instruction.immediate("simm16"), 16)):
         wave.wait_at_barrier()
+    else:
+        wave.wait_for_cluster()
 
 
 def _set_banks(instruction: Instruction, wave: Wave) -> None:
@@ -159,6 +165,9 @@ _HANDLERS: dict[str, Callable[[Instruction, Wave], None]] = {
     "s_swap_pc_i64": _set_pc,
     "s_add_pc_i64": _add_pc,
     "s_endpgm": _end,
+    "s_sleep": _sleep,
+    "s_sleep_var": _sleep,
+    "s_monitor_sleep": _sleep,
     "s_trap": _trap,
     "s_code_end": _run_into_padding,
     "s_barrier_signal": _signal,

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.emulator.semantics.lookup import Action
+from hotswap.emulator.semantics.memory import lds_barriers
 from hotswap.emulator.semantics.memory.atomics import atomic
 from hotswap.emulator.semantics.memory.transfers import (
     Addresses,
@@ -30,6 +31,8 @@ def prepare(instruction: Instruction) -> Action | None:
     name = instruction.name
     if name == "ds_nop":
         return do_nothing
+    if "_barrier_arrive_" in name:
+        return lds_barriers.prepare(instruction, _locator(instruction))
     if "2addr" in name:
         return _two_addresses(instruction)
     if "permute" in name:
