@@ -19,13 +19,16 @@ from hotswap.verifier.replacements.unforeseen import IS_FILLER
 
 IS_MOVE = opcode_mask("[sv]_(mov_b(32|64)|readlane_b32)")
 ENTRY_PREFETCH = (0xEE174000, 0x00040000, 0)  # only a hint, which may open a kernel
+VA_VDST = 0xF000  # in s_wait_alu
 MOST_SKIPPED = 4096
 
 
 class Gap(NamedTuple):
     members: list[int]  # in the order in which they run, less the jumps
     end: int  # the first instruction after the gap
-    ends_in_copy: bool  # whether that is the original instruction, at most with a fence's scope widened
+    ends_in_copy: (
+        bool  # whether that is the original instruction, at most with a wider scope or a lower count
+    )
 
 
 class Gaps:
@@ -49,7 +52,7 @@ class Gaps:
                 members.append(new)
                 new += 1
                 continue
-            if words == copy or words == widened(self._old, old):
+            if words == copy or words == widened(self._old, old) or self._is_tightened(old, words):
                 return Gap(members, new, True)
             is_hint = words == ENTRY_PREFETCH and old in self._kernel_starts
             if not (IS_MOVE[opcode] or IS_FILLER[opcode] or is_hint):
@@ -63,6 +66,13 @@ class Gaps:
             members.append(new)
             new += 1
         return Gap(members, new, False)
+
+    def _is_tightened(self, old: int, words: Words) -> bool:
+        """Whether the words are the original's s_wait_alu with a lower count for va_vdst."""
+        if self._old.name(old) != "s_wait_alu":
+            return False
+        before, after = self._old.words(old)[0], words[0]
+        return before & ~VA_VDST == after & ~VA_VDST and after & VA_VDST < before & VA_VDST
 
     def check_moves(self, old: int, gap: Gap, previous: Sequence[int]) -> None:
         image = self._new

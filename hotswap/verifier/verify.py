@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
 from hotswap.verifier.alignment import Alignment, Progress
+from hotswap.verifier.fitness.completion import unfinished_wmmas
 from hotswap.verifier.fitness.fences import weak_fences
 from hotswap.verifier.fitness.hazards import missed_hazards
 from hotswap.verifier.fitness.legality import illegal_instructions
@@ -47,6 +48,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += illegal_instructions(new)
     failures += weak_fences(old, new, alignment.runs)
     failures += missed_hazards(new)
+    failures += unfinished_wmmas(new)
     failures += masks_changed_early(new)
     failures += new_hazards(old, new, Origins(len(new.image), alignment.runs, [*alignment.changes.items()]))
     sites = sum(not change.is_kept for change in alignment.changes.values())

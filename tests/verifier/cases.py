@@ -45,7 +45,7 @@ SOURCES = {
 @functools.cache
 def pair(name):
     original = support.build(lines(SOURCES[name]), vgprs=512, data=b"precious")
-    return original, hotswap.rewrite(original, placement="trampoline").data
+    return original, hotswap.rewrite(original, placement="trampoline", policy="cautious").data
 
 
 def code(text):

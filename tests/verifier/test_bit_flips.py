@@ -32,12 +32,12 @@ def is_harmless(words, bit):
     match before.name:
         case "s_branch" | "s_cbranch_scc1":  # lands a little earlier, on fill or on a wait
             return bit < 2 and after.operands[0] < before.operands[0]
-        case "s_wait_alu":  # only other counters change, or it becomes a wait for everything
-            needed = 0xF000 if before.operands[0] == 0x0F9F else 0x1C
-            return after.name == "s_wait_idle" or (bit < 16 and not after.operands[0] & needed)
+        case "s_wait_alu" if before.operands[0] != 0x0F9F:  # vm_vsrc is still waited for
+            return after.name == "s_wait_idle" or (bit < 16 and not after.operands[0] & 0x1C)
         case "v_nop":  # has no operands, so their fields mean nothing
             return after.name == "v_nop"
-        case "s_wait_xcnt":  # repeats an earlier wait, or follows a tensor load
+        # It repeats an earlier wait, or follows a tensor load, or a WMMA outside expert mode.
+        case "s_wait_xcnt" | "s_wait_alu":
             is_wait = after.name.startswith(("s_wait_", "s_delay_alu", "s_nop"))
             return is_wait or bit in (23, 31)  # these make it write SCC or v226, which nothing reads
         case "ds_load_b32":  # loads again what the other half has loaded

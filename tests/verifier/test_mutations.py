@@ -33,8 +33,6 @@ DAMAGE = {
     "accumulator added twice": ("k128", SECOND, HALF + "v[16:23], v[32:39], 1.0", "v0 becomes"),
     "swapped halves": ("k128", [FIRST, WAIT, SECOND], [SECOND, WAIT, FIRST], "v0 becomes"),
     "dropped nop": ("k128", "v_nop", "", "only 3 of 4 slots lie before the dependent v_add_f32"),
-    "dropped completion wait": ("k128", WAIT, "", "before any wait for va_vdst"),
-    "dropped wait between halves": ("k128", [WAIT, SECOND], ["s_nop 0", SECOND], "va_vdst"),
     "moved instruction": ("k128", "v_add_f32 v40, v0, v1", "v_add_f32 v40, v0, v2", "has v_add_f32.* v2 at"),
     "scale row": ("m32", UPPER + " matrix_a_scale:MATRIX_SCALE_ROW1", UPPER, "v8 becomes"),
     "scale register": ("m32", LOWER, LOWER.replace("v61", "v62"), "v0 becomes"),

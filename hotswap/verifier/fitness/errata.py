@@ -203,7 +203,7 @@ EXEMPT_RULES = {
     "wmma-hazard": "it concerns pairs of instructions, which hazards.py checks along every path",
     "valu-hazard": "both steppings have it, so neighbours.py compares with the original",
     "perm-hazard": "both steppings have it, so neighbours.py compares with the original",
-    "wmma-wait": "it concerns chains of instructions, which hazards.py checks along every path",
+    "wmma-wait": "it concerns chains of instructions, which completion.py checks along every path",
     "fences": "it concerns the whole object, which fences.py checks along every path",
     "barrier-state": "it only warns, and changes no code",
 }

@@ -1,4 +1,4 @@
-"""Checks A0's distance after every matrix instruction, and its completion wait, on every path."""
+"""Checks A0's distance after every matrix instruction, on every path."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from hotswap.isa import FINISHES_LATE, UNITS, Unit, Vgpr, opcode_mask, slots_after
+from hotswap.isa import UNITS, Unit, Vgpr, opcode_mask, slots_after
 from hotswap.isa.hazards import IS_SLOT, NOTHING, Use
 from hotswap.verifier.fitness.spread import spread
 from hotswap.verifier.reading.control import Control
@@ -16,7 +16,6 @@ from hotswap.verifier.verdict import Failure, failure_at
 
 IS_MATRIX = UNITS == Unit.MATRIX
 IS_RELATIVE = opcode_mask("v_(mov|swap)rel.*")
-LONGEST_CHAIN = 100_000
 
 # For each coming slot, the VGPRs of the producers that a matrix instruction in it would be too close to.
 # Any other instruction may come one slot sooner.
@@ -31,7 +30,7 @@ def missed_hazards(control: Control) -> Iterator[Failure]:
     if producers:
         walker = _Walker(control)
         for producer in producers:
-            if reason := walker.too_close(producer) or walker.missing_wait(producer):
+            if reason := walker.too_close(producer):
                 yield failure_at(image, producer, reason)
         yield from walker.past_branches()
 
@@ -110,27 +109,6 @@ class _Walker:
         effects = self._settings.effects(index)
         clash = effects.vector_reads & held.writes | effects.vector_writes & (held.writes | held.reads)
         return bool(clash or IS_RELATIVE[opcode])
-
-    def missing_wait(self, producer: int) -> str | None:
-        image, index = self._image, producer + 1
-        if not FINISHES_LATE[image.opcodes[producer]]:
-            return None
-        result = self._settings.effects(producer).vector_writes
-        for _ in range(LONGEST_CHAIN):
-            name = image.name(index)
-            if name == "s_wait_alu" and not image.words(index)[0] & 0xF000:
-                return None
-            is_independent = (
-                FINISHES_LATE[image.opcodes[index]]
-                and not self._settings.effects(index).vector_reads & result
-            )
-            if index in self._control.glue and (onward := self._control.edges.get(index, [index + 1])):
-                index = onward[0]
-            elif is_independent or name in ("s_wait_xcnt", "s_set_vgpr_msb"):
-                index += 1
-            else:
-                break
-        return f"it finishes late on A0, and {self._where(index)} comes before any wait for va_vdst"
 
     def _where(self, index: int) -> str:
         return f"{self._image.name(index)} at {self._image.addresses[index]:#x}"

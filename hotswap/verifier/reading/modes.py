@@ -33,8 +33,8 @@ class Setting:
         for index in self._written:
             self._is_writer[index] = 1
         self._entering: dict[int, Values] = {}
-        self._is_constant = all(values == ZERO for values in self._written.values())
-        stack = [] if self._is_constant else [(start, ZERO) for start in control.starts]
+        self.is_constant = all(values == ZERO for values in self._written.values())
+        stack = [] if self.is_constant else [(start, ZERO) for start in control.starts]
         while stack:
             node, values = stack.pop()
             known = self._entering.get(node, frozenset())
@@ -47,7 +47,7 @@ class Setting:
                 stack += [(successor, values) for successor in control.successors(node)]
 
     def at(self, index: int) -> Values:
-        if self._is_constant:
+        if self.is_constant:
             return ZERO
         start = self._control.block_start(index)
         return self._written.get(self._is_writer.rfind(1, start, index)) or self._entering.get(start, ZERO)

@@ -25,9 +25,11 @@ from hotswap.isa.hardware import (
 )
 from hotswap.verifier.reading.calls import Calls
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.lanes import Lanes, Live
 from hotswap.verifier.reading.modes import Settings
 
+NO_VECTOR_WAIT = 15  # as the count of va_vdst
 VECTORS = 128
 SCALARS = (1 << VECTORS) - 1
 ALL_VECTORS = EVERY_VGPR << VECTORS
@@ -91,6 +93,12 @@ def waited_for(instruction: Instruction) -> dict[str, int]:
         return {}
     level, (first, *second) = instruction.immediate("simm16"), name.split("_")[2:]
     return {first: level >> 8 & 0x3F, second[0]: level & 0x3F} if second else {first: level}
+
+
+def vector_wait(words: tuple[int, ...]) -> int:
+    """How many vector instructions an s_wait_alu or an s_wait_idle lets stay unfinished."""
+    instruction = decoded(words)[0]
+    return instruction.immediate("simm16") >> 12 & 0xF if instruction.name == "s_wait_alu" else 0
 
 
 def ends(instruction: Instruction, activity: Activity) -> bool:
