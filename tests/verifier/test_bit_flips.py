@@ -39,7 +39,8 @@ def is_harmless(words, bit):
         # It repeats an earlier wait, or follows a tensor load, or a WMMA outside expert mode.
         case "s_wait_xcnt" | "s_wait_alu":
             is_wait = after.name.startswith(("s_wait_", "s_delay_alu", "s_nop"))
-            return is_wait or bit in (23, 31)  # these make it write SCC or v226, which nothing reads
+            # These make it write SCC, v226 or s8, which nothing reads.
+            return is_wait or bit in (23, 31) or str(after) == "s_sext_i32_i16 s8, 31"
         case "ds_load_b32":  # loads again what the other half has loaded
             return str(after) == "ds_load_b64 v[4:5], v4"
     return False
