@@ -10,6 +10,7 @@ from hotswap.emulator.wave import Fault, NotModelled
 from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, VGPR_COUNT
 from hotswap.isa.operands import SGPR_SELECTORS
+from hotswap.isa.timing import TAKES_NO_SURE_TIME, matrix_cycles
 
 _LONGEST_INSTRUCTION = 20
 _COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")
@@ -29,10 +30,20 @@ class Step:
         vector_reads, vector_writes = _vector_halves(instruction)
         self.reads, self.writes = used.scalar_reads | vector_reads, used.scalar_writes | vector_writes
         self.touches = self.reads | self.writes
+        # What a memory instruction may read after its issue. AMD's kernels overwrite this one's data at once.
+        is_prompt = self.name == "ds_store_b128"
+        self.late_reads = instruction.vgpr("addr").mask * (_LOWER | _UPPER) if is_prompt else vector_reads
         self.is_valu = self.unit in (Unit.VALU, Unit.MATRIX)
         self.is_memory = self.unit in (Unit.DS, Unit.VMEM)
         is_setreg = self.name.startswith("s_setreg")
         self.writes_mode = is_setreg and instruction.immediate("simm16") & 0x3F == HW_REG_WAVE_MODE
+        self.is_prefetch = "prefetch" in self.name
+        self.takes_a_cycle = not self.name.startswith(("s_wait_", "s_delay_alu", "s_clause"))
+        self.takes_sure_time = not TAKES_NO_SURE_TIME[instruction.opcode.id]
+        steppings = ("a0", "b0") if self.unit is Unit.MATRIX else ()
+        self.matrix_cycles = {stepping: matrix_cycles(instruction, stepping) for stepping in steppings}
+        # A scale prefix counts as an instruction of its own.
+        self.va_vdst_count = 2 if instruction.opcode.format is Format.VOP3PX2 else 1
         self.counters = self._counters()
         self.waits = self._waits()
         self._action: Action | None = None
@@ -50,7 +61,7 @@ class Step:
             return ("kmcnt",) if self.writes else ()
         if self.unit is Unit.DS:
             return () if name == "ds_nop" or "_async_" in name else ("dscnt",)
-        if self.unit is not Unit.VMEM or format is Format.TENSOR or "_async_" in name or "prefetch" in name:
+        if self.unit is not Unit.VMEM or format is Format.TENSOR or "_async_" in name or self.is_prefetch:
             return ()
         counter = "loadcnt" if self.writes or name == "global_inv" else "storecnt"
         return (counter, "dscnt") if format is Format.FLAT else (counter,)

@@ -125,13 +125,6 @@ A0_ONLY = {
         "v[8:15], 0",
         "v[24:31], v[8:15]",
     ),
-    "completion": ("va_vdst", f"{FP8}\ns_branch next\nnext:\n%s\ns_mov_b32 s4, 0", "", FINISH),
-    "end of a chain": (
-        "va_vdst",
-        f"{FP8}\nv_wmma_f32_16x16x64_fp8_fp8 v[32:39], v[16:23], v[24:31], %s\n{FINISH}",
-        "v[8:15]",
-        "v[32:39]",
-    ),
 }
 
 
@@ -195,21 +188,3 @@ def test_order_of_waves_follows_the_seed():
     winners = [last_writer(seed) for seed in range(8)]
     assert set(winners) == {0, 1}
     assert winners == [last_writer(seed) for seed in range(8)]
-
-
-@pytest.mark.parametrize("stepping", ["a0", "b0"])
-def test_hazard_of_both_steppings_can_be_allowed(stepping):
-    code = "v_exp_f32 v7, v2\nv_mov_b32 v3, v7"
-    run(code, stepping, allow_hazards=True)
-    with pytest.raises(Fault, match="transcendental"):
-        run(code, stepping)
-
-
-def test_only_the_first_instruction_may_write_mode_with_no_padding():
-    def start_with(*body):
-        launch(support.build("\n".join([*body, "s_endpgm"])), "kernel", args=[], stepping="a0")
-
-    start_with(SET_MODE)
-    for earlier in (SET_MODE, "v_nop", "s_nop 0"):
-        with pytest.raises(Fault, match="two v_nop"):
-            start_with(earlier, SET_MODE)

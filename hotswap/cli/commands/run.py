@@ -36,9 +36,6 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--lds-bytes", type=int, default=0, metavar="N", help="dynamic LDS (0)")
     parser.add_argument("--stepping", choices=("a0", "b0"), default="a0", help="what to run as (a0)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the order of waves (0)")
-    parser.add_argument(
-        "--allow-hazards", action="store_true", help="let pass the hazards that both steppings have"
-    )
     parser.add_argument("--step-limit", type=int, metavar="N", help="the most instructions for one wave")
 
 
@@ -60,7 +57,6 @@ def run(options: Namespace) -> int:
                 stepping=options.stepping,
                 seed=options.seed,
                 step_limit=lazy.launcher.STEP_LIMIT if options.step_limit is None else options.step_limit,
-                allow_hazards=options.allow_hazards,
             )
     except lazy.wave.Fault as fault:
         process.complain(f"{options.object}: {fault}")

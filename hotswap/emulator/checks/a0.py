@@ -17,14 +17,13 @@ from hotswap.emulator.wave import (
     Wave,
     signed,
 )
-from hotswap.isa import FINISHES_LATE, M0, Constant, Instruction, Unit, Vgpr, slots_after
+from hotswap.isa import M0, Constant, Instruction, Unit, Vgpr, slots_after
 
 _MULTICAST_MASK = 0xFFFF
 _NO_TIME_LIMIT = 0x8000
 _NOPS_BEFORE_MODE_WRITE = 2
 _JUMPS = ("s_branch", "s_set_pc_i64", "s_call_i64", "s_get_pc_i64")
 _ADDS_TO_PC = ("s_add_nc_u64", "s_sub_nc_u64", "s_add_co_u32", "s_add_co_ci_u32")
-_MAY_PRECEDE_WAIT = ("s_wait_xcnt", "s_set_vgpr_msb", "s_nop")
 
 
 def _is_misaligned(instruction: Instruction, wave: Wave) -> bool:
@@ -115,7 +114,6 @@ class A0:
         self._errata = errata
         self._slot = 0
         self._running: list[_Running] = []
-        self._unfinished = 0  # the results of WMMAs that still need their wait
         self._replaying: set[str] = set()  # the counters of cluster loads that can be replayed
         self._nops = 0
         self._has_begun = False  # a wave's first instruction has nothing to be ordered after
@@ -138,13 +136,9 @@ class A0:
         self._nops = self._nops + 1 if step.name == "v_nop" else 0
         if step.is_valu and self._running:
             self._check_distances(step)
-        if self._unfinished:
-            self._check_wait(step)
         self._slot += step.is_valu
         if step.unit is Unit.MATRIX:
             self._running.append(_Running(step, *(self._slot + n for n in slots_after(step.instruction))))
-            if FINISHES_LATE[step.instruction.opcode.id]:
-                self._unfinished |= step.effects.vector_writes
 
     def _check_replay(self, step: Step, wave: Wave) -> None:
         if wave.sgprs[M0.index] & _MULTICAST_MASK:
@@ -167,15 +161,6 @@ class A0:
                 missing = valu_slot - self._slot if (reads | writes) & result or writes & inputs else 0
             if missing > 0:
                 raise Fault(f"on A0 this needs {missing} more v_nop after {earlier.instruction}")
-
-    def _check_wait(self, step: Step) -> None:
-        is_chained = (
-            FINISHES_LATE[step.instruction.opcode.id] and not step.effects.vector_reads & self._unfinished
-        )
-        if step.waits.get("va_vdst") == 0:
-            self._unfinished = 0
-        elif not is_chained and step.name not in _MAY_PRECEDE_WAIT:
-            raise Fault("on A0 the WMMA before this needs s_wait_alu depctr_va_vdst(0) after it")
 
 
 def _factors(step: Step) -> int:

@@ -1,12 +1,14 @@
 """Instructions that must not be neighbours, on either stepping.
 
 Compiled code has to run, so nothing faults that LLVM 22 leaves unpadded: a hazard across a call or a return,
-or an overwrite by a dual instruction.
+or an overwrite by a dual instruction. AMD's hand-written kernels have to run too. They are in expert
+scheduling mode, and directly after a transcendental instruction they read its result, or overwrite its source
+with f32 arithmetic.
 """
 
 from hotswap.emulator.steps import VECTORS, Step
 from hotswap.emulator.wave import Fault
-from hotswap.isa.hazards import IS_SLOT, NEEDS_FOLLOWER, NEIGHBOURS, Neighbours, use_of
+from hotswap.isa.hazards import IS_SLOT, NEEDS_FOLLOWER, NEIGHBOURS, TRANSCENDENTAL, Neighbours, Use, use_of
 
 _MAY_LEAVE_FUNCTION = ("s_swap_pc_i64", "s_set_pc_i64")
 _STARTS_HAZARD = (NEEDS_FOLLOWER | NEIGHBOURS[0].producers | NEIGHBOURS[1].producers).tobytes()
@@ -19,7 +21,7 @@ class Spacing:
         self._pending: list[tuple[Neighbours, Step]] = []
         self._needs_follower = False
 
-    def check(self, step: Step) -> None:
+    def check(self, step: Step, is_expert: bool) -> None:
         opcode = step.instruction.opcode.id
         if not (self._pending or self._needs_follower or _STARTS_HAZARD[opcode]):
             return
@@ -27,7 +29,7 @@ class Spacing:
             raise Fault("a VALU instruction must directly follow v_perm_pk16")
         self._needs_follower = bool(NEEDS_FOLLOWER[opcode])
         for hazard, producer in self._pending:
-            if hazard.victims[opcode] and _depends(hazard, producer, step):
+            if hazard.victims[opcode] and _depends(hazard, producer, step, is_expert):
                 raise Fault(f"{hazard.reason}: {producer.instruction}")
         if step.name in _MAY_LEAVE_FUNCTION:
             self._pending = []
@@ -35,7 +37,7 @@ class Spacing:
         self._pending += [(hazard, step) for hazard in NEIGHBOURS if hazard.producers[opcode]]
 
 
-def _depends(hazard: Neighbours, producer: Step, step: Step) -> bool:
+def _depends(hazard: Neighbours, producer: Step, step: Step, is_expert: bool) -> bool:
     # A step knows the halves of a VGPR apart, and stands in here for the whole registers of its effects.
     earlier, later = (
         use_of(
@@ -46,4 +48,6 @@ def _depends(hazard: Neighbours, producer: Step, step: Step) -> bool:
     )
     if step.name.startswith("v_dual"):
         later = later._replace(writes=0)
+    if is_expert and hazard is TRANSCENDENTAL and step.is_valu:
+        later = Use(reads=0, writes=0 if step.name.endswith("_f32") else later.writes & ~earlier.writes)
     return bool(hazard.held(earlier).clash(later))

@@ -8,7 +8,6 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.emulator.checks.a0 import A0, Erratum
-from hotswap.emulator.checks.neighbours import Spacing
 from hotswap.emulator.execution.arguments import Argument
 from hotswap.emulator.execution.cluster import MAX_CLUSTER, Extents
 from hotswap.emulator.execution.dispatch import Dispatch
@@ -45,14 +44,12 @@ def launch(
     stepping: str = "a0",
     seed: int = 0,
     step_limit: int = STEP_LIMIT,
-    allow_hazards: bool = False,
     cluster: int | Sequence[int] | None = None,
 ) -> Run:
     """Run a kernel of a code object. Arrays in `args` change in place.
 
     `grid` counts workgroups and `block` lanes. `lds_bytes` is dynamic LDS, `seed` chooses the order of
     workgroups and waves, and `step_limit` is the most instructions that one wave may run.
-    `allow_hazards` lets pass those that both steppings have, which some hand-written kernels ignore.
     `cluster` counts the workgroups of a cluster, for a kernel whose metadata leaves that to the launch.
     Raises `Fault` if a wave goes wrong, and `BadInput` if the launch cannot start.
     """
@@ -88,7 +85,6 @@ def launch(
                     number,
                     vgpr_count,
                     A0(errata) if stepping == "a0" else None,
-                    None if allow_hazards else Spacing(),
                 )
                 dispatch.start(wave, place, member, number)
                 waves.append(wave)

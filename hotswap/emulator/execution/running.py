@@ -6,6 +6,7 @@ from hotswap.emulator.checks.a0 import A0
 from hotswap.emulator.checks.counters import Counters, Operation
 from hotswap.emulator.checks.expert import EXPERT_MODE, ExpertMode
 from hotswap.emulator.checks.neighbours import Spacing
+from hotswap.emulator.checks.slow_matrix import SlowMatrix
 from hotswap.emulator.execution.workgroup import LdsView, Workgroup
 from hotswap.emulator.steps import Step, Steps
 from hotswap.emulator.wave import Fault, Memory, Wave
@@ -20,16 +21,15 @@ class RunningWave(Wave):
         number: int,
         vgpr_count: int,
         a0: A0 | None,
-        spacing: Spacing | None,
     ) -> None:
         self._lds_view = LdsView(workgroup, number)
         super().__init__(memory, self._lds_view, stepping="a0" if a0 else "b0", vgpr_count=vgpr_count)
         self._barrier, self._number, self._a0 = workgroup.barrier, number, a0
-        self._spacing = spacing
+        self._spacing, self._slow_matrix = Spacing(), SlowMatrix()
         self._workgroup, self.lds_barriers = workgroup, workgroup.lds
         self._cluster_waits = 0
         self._is_sleeping = False
-        self._counters, self._expert = Counters(), ExpertMode()
+        self._counters, self._expert = Counters(), ExpertMode(self.stepping)
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
         self._operation: Operation | None = None  # that of the instruction being issued
@@ -105,17 +105,18 @@ class RunningWave(Wave):
     def _issue(self, step: Step) -> None:
         if (step.effects.vector_reads | step.effects.vector_writes) >> len(self.vgprs):
             raise Fault(f"the kernel's descriptor allocates only {len(self.vgprs)} VGPRs")
-        if self._spacing:
-            self._spacing.check(step)
+        is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
+        self._spacing.check(step, is_expert)
         if self._a0:
             self._a0.check(step, self)
         if step.touches & self._counters.awaited:
             self._counters.check(step)
         self._operation = operation = Operation(step.writes) if step.is_memory or step.counters else None
         self._lds_view.operation = operation if "dscnt" in step.counters else None
-        is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
         if is_expert:
             self._expert.check(step, operation)
+            if self._a0 and (self._slow_matrix.pending or step.matrix_cycles):
+                self._slow_matrix.check(step)
         if operation:
             for counter in step.counters:
                 self._counters.add(counter, operation)
