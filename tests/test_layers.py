@@ -28,6 +28,8 @@ ALLOWED = {
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},
+    # The cycle model reads control flow as the rewriter does. It judges speed, never correctness.
+    "cycles": FLOOR | {"rewriter"},
 }
 # These join the others together, and so may import any of them.
 TOP = {"__init__", "__main__", "lazy", "cli", "runtime", "api"}
