@@ -1,4 +1,8 @@
-"""A0 corrupts a two-address DS access that is not aligned. Addresses are not known, so all are split."""
+"""A0 corrupts a two-address DS access that is not aligned. Addresses are not known, so all are split.
+
+Invariant: only the original's own results are left in flight. DS operations finish in order, so a later wait
+that counts one operation here covers all that it did before, and is left as it is.
+"""
 
 from typing import NamedTuple
 
@@ -34,8 +38,12 @@ def split(site: Site) -> list[Instruction]:
             first = first._replace(result=held)
         else:
             first, second = second, first
-    # Later waits count one operation here. Finishing both keeps them right without touching them.
-    return [*_access(site, first), *_access(site, second), op.s_wait_dscnt(0), *afterwards]
+    waits = []
+    if site.policy == "cautious":
+        waits = [op.s_wait_dscnt(0)]
+    elif afterwards:
+        waits = [op.s_wait_dscnt(1)]  # The move reads the first half's result.
+    return [*_access(site, first), *_access(site, second), *waits, *afterwards]
 
 
 def _half(original: Instruction, half: int) -> Half:

@@ -61,7 +61,7 @@ def test_device_variable_is_still_found_after_code_is_appended():
 
 
 def test_full_drain_after_a_split_stays_a_full_drain():
-    halves = ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:256", "s_wait_dscnt 0"]
+    halves = ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:256"]
     assert_rewrites(
         ["ds_load_2addr_stride64_b32 v[0:1], v2 offset1:1", "s_wait_dscnt 0"], [halves, "s_wait_dscnt 0"]
     )

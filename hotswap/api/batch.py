@@ -37,13 +37,17 @@ class Done(NamedTuple):
 
 
 def _whole_report(
-    objects: list[tuple[str, Done]], changed: bool, counts: dict[str, int], warnings: tuple[str, ...]
+    objects: list[tuple[str, Done]],
+    changed: bool,
+    counts: dict[str, int],
+    warnings: tuple[str, ...],
+    policy: str,
 ) -> dict[str, Any]:
     reports = [(place, done.report) for place, done in objects if done.report]
     if [place for place, _ in reports] == [""]:
         return reports[0][1]
     is_exempt = bool(reports) and all(each["exempt"] for _, each in reports)
-    whole = report.empty_report(changed, is_exempt, warnings) | {"counts": counts}
+    whole = report.empty_report(changed, is_exempt, warnings, policy) | {"counts": counts}
     for key in ("rounding", "kernels", "sites"):
         whole[key] = [entry | {"member": place} for place, each in reports for entry in each[key]]
     return whole
@@ -139,7 +143,7 @@ class Batch:
             containers.place_of(place, each) for place, done in objects for each in done.warnings
         )
         if self._with_reports:
-            build_report = partial(_whole_report, objects, changed, counts, warnings)
+            build_report = partial(_whole_report, objects, changed, counts, warnings, self._options.policy)
         else:
             build_report = partial(_report_afresh, data, self._options)
         return Result(parts or [data], changed, counts, warnings, build_report)

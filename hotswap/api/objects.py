@@ -50,9 +50,11 @@ def rewrite_file(
         return batch.rewrite(data, progress)
 
 
-def scan(data: bytes, *, enable: Iterable[str] = (), disable: Iterable[str] = ()) -> Scan:
+def scan(
+    data: bytes, *, enable: Iterable[str] = (), disable: Iterable[str] = (), policy: str = "compiler"
+) -> Scan:
     """Count what needs rewriting, by rule and kernel."""
-    return scan_file(data, from_keywords(enable=enable, disable=disable))
+    return scan_file(data, from_keywords(enable=enable, disable=disable, policy=policy))
 
 
 def scan_file(data: bytes, options: Options) -> Scan:

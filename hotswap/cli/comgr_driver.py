@@ -148,7 +148,7 @@ def _rewrite(data: bytes, options: Namespace) -> bytes:
         return data
     enable = ["entry-prologue"] if options.entry_trampolines else []
     result = hotswap.rewrite(
-        data, placement="trampoline", enable=enable, disable=[] if for_a0 else _a0_rules()
+        data, placement="trampoline", policy="cautious", enable=enable, disable=[] if for_a0 else _a0_rules()
     )
     for warning in result.warnings if for_a0 else ():
         process.complain(f"warning: {warning}")

@@ -79,7 +79,8 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
             _mark(editor, options)
         output = editor.finish()
         changed = output != code_object.data
-        return Result([output], changed, {}, (), lambda: report.empty_report(changed, code_object.strict, ()))
+        empty = report.empty_report(changed, code_object.strict, (), options.policy)
+        return Result([output], changed, {}, (), lambda: empty)
 
     program = Program(code_object)
     edits = Edits(program, rules.active, options)
@@ -97,7 +98,8 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     warnings = (*edits.warnings(), *editor.warnings, *lost_occupancy(program, vgprs), *left)
 
     def build_report() -> dict[str, Any]:
-        return report.empty_report(changed, False, warnings) | report.details(program, edits, placed, output)
+        summary = report.empty_report(changed, False, warnings, options.policy)
+        return summary | report.details(program, edits, placed, output)
 
     return Result([output], changed, edits.counts, warnings, build_report)
 

@@ -18,9 +18,10 @@ ASKED = "trampolines were asked for, or were the only way to reach the whole obj
 IS_WAIT = opcode_mask("s_wait_.*")
 
 
-def empty_report(changed: bool, exempt: bool, warnings: tuple[str, ...]) -> dict[str, Any]:
+def empty_report(changed: bool, exempt: bool, warnings: tuple[str, ...], policy: str) -> dict[str, Any]:
     return {
         "format": FORMAT,
+        "policy": policy,
         "changed": changed,
         "exempt": exempt,
         "counts": {},

@@ -22,6 +22,10 @@ class Site(Protocol):
     def k128(self) -> str:
         """The user's choice for K=128 WMMAs: "split" or "fused"."""
 
+    @property
+    def policy(self) -> str:
+        """The user's choice of waits: "compiler" or "cautious"."""
+
     def preceding(self, count: int) -> Sequence[Instruction]:
         """Up to `count` instructions that always run just before this one, nearest first."""
 

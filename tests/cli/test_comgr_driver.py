@@ -27,7 +27,7 @@ def test_usage_error_fails(driver, arguments):
 @pytest.mark.parametrize(("source", "target"), [(PLAIN, PLAIN), (B0, A0), (f"{B0}:sramecc+", f"{A0}:xnack-")])
 def test_b0_to_a0_rewrites_with_trampolines(driver, source, target):
     assert driver("in.co", source, target, "--output", "out.co")[:2] == SUCCESS
-    assert read("out.co") == hotswap.rewrite(read("in.co"), placement="trampoline").data
+    assert read("out.co") == hotswap.rewrite(read("in.co"), placement="trampoline", policy="cautious").data
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_expect_status_compares_and_writes_nothing(driver, expected, status):
 def test_dump_writes_and_the_check_finds_it_idempotent(driver):
     outcome = driver("in.co", B0, A0, "--dump", "out.co", "--check-idempotent")
     assert outcome[:2] == (0, "REWRITE: SUCCESS\nIDEMPOTENT: YES\n")
-    assert read("out.co") == hotswap.rewrite(read("in.co"), placement="trampoline").data
+    assert read("out.co") == hotswap.rewrite(read("in.co"), placement="trampoline", policy="cautious").data
 
 
 def test_output_overrides_dump_and_the_check(driver):

@@ -111,6 +111,10 @@ KERNELS = {
         ["s_wait_dscnt 0", "v_add_nc_u32 v6, v6, v5", "s_cbranch_scc1 again"],
     ),
     "stores": _on_bits(FILL_LDS, PARTIAL, "ds_store_2addr_b32 v2, v4, v5 offset1:1", READ_LDS),
+    "cautious": _on_bits(FILL_LDS, TWO_LOADS, options=(("policy", "cautious"),)),
+    "counted": _on_bits(
+        FILL_LDS, TWO_LOADS, "ds_load_b32 v6, v2", "s_wait_dscnt 1", "v_add_nc_u32 v7, v4, v5"
+    ),
     "exchange": _on_bits(
         [EXPERT, FILL_LDS, "v_and_b32 v4, 0x3c, v4", "s_wait_alu 0"],
         ["ds_storexchg_2addr_rtn_b32 v[4:5], v4, v6, v7 offset0:2 offset1:1", READ_LDS],

@@ -5,7 +5,7 @@ from support.trace import assert_kept, assert_rewrites
 LOADS = ["global_load_b32 v0, v[2:3], off", "global_load_b32 v1, v[4:5], off"]
 LOAD = "ds_load_b32 v5, v4"
 PAIR = "ds_load_2addr_b32 v[0:1], v4 offset1:1"
-SPLIT = ["ds_load_b32 v0, v4", "ds_load_b32 v1, v4 offset:4", "s_wait_dscnt 0"]
+SPLIT = ["ds_load_b32 v0, v4", "ds_load_b32 v1, v4 offset:4"]
 
 
 @pytest.mark.parametrize("clause", ["s_clause 1", "s_clause 0x101"])

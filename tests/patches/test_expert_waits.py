@@ -3,23 +3,22 @@ from support.trace import assert_rewrites
 
 EXPERT = "s_setreg_imm32_b32 hwreg(26, 0, 2), 2"
 SOURCES_READ = "s_wait_alu 0xff83"  # vm_vsrc(0)
-DRAIN = "s_wait_dscnt 0"
 
 
 def test_address_is_read_before_the_other_half_overwrites_it():
-    after = [EXPERT, "ds_load_b32 v5, v4 offset:4", SOURCES_READ, "ds_load_b32 v4, v4", DRAIN]
+    after = [EXPERT, "ds_load_b32 v5, v4 offset:4", SOURCES_READ, "ds_load_b32 v4, v4"]
     assert_rewrites([EXPERT, "ds_load_2addr_b32 v[4:5], v4 offset1:1"], after)
 
 
 def test_callee_inherits_the_scheduling_mode():
     call = [EXPERT, "s_call_i64 s[30:31], callee", "s_endpgm", ".function callee"]
-    split = ["ds_load_b32 v4, v5", SOURCES_READ, "ds_load_b32 v5, v5 offset:4", DRAIN]
+    split = ["ds_load_b32 v4, v5", SOURCES_READ, "ds_load_b32 v5, v5 offset:4"]
     back = "s_set_pc_i64 s[30:31]"
     assert_rewrites([call, "ds_load_2addr_b32 v[4:5], v5 offset1:1", back], [call, split, back])
 
 
 def test_independent_halves_need_no_wait():
-    after = [EXPERT, "ds_store_b32 v1, v2", "ds_store_b32 v1, v3 offset:4", DRAIN]
+    after = [EXPERT, "ds_store_b32 v1, v2", "ds_store_b32 v1, v3 offset:4"]
     assert_rewrites([EXPERT, "ds_store_2addr_b32 v1, v2, v3 offset1:1"], after)
 
 

@@ -188,7 +188,7 @@ def test_unknown_instruction_may_be_a_dependent_matrix_instruction():
 
 
 def test_jumps_around_a_rewritten_site_add_no_distance():
-    store = ["ds_store_b32 v40, v41", "ds_store_b32 v40, v42 offset:4", "s_wait_dscnt 0"]
+    store = ["ds_store_b32 v40, v41", "ds_store_b32 v40, v42 offset:4"]
     before = lines(WMMA, "ds_store_2addr_b32 v40, v41, v42 offset1:1", USE)
     trace.assert_rewrites(before, [WMMA, store, nops(4), USE])
 

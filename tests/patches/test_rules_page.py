@@ -13,7 +13,7 @@ EXAMPLES = re.findall(r"```asm\n(.*?)```", PAGE, re.DOTALL)
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_example_is_what_the_rewriter_does(example):
     before, after = example.split("; after")
-    options = dict(re.findall(r"--(k128) (\w+)", before))
+    options = dict(re.findall(r"--(k128|policy) (\w+)", before))
     options["enable"] = re.findall(r"--enable ([\w-]+)", before)
     assert_rewrites(before, f"; {after}", **options)
 

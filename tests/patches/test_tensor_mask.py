@@ -9,7 +9,7 @@ ENCODINGS = [LOAD, ".long 0xD0310000, 0, 0x7C7C0400", ".long 0xD0310000, 0x00100
 
 
 def saving(load, scratch="s12"):
-    return [f"s_mov_b32 {scratch}, s4", CLEAR, load, "s_wait_xcnt 0", f"s_mov_b32 s4, {scratch}"]
+    return [f"s_mov_b32 {scratch}, s4", CLEAR, load, f"s_mov_b32 s4, {scratch}"]
 
 
 @pytest.mark.parametrize("load", ENCODINGS)
@@ -17,9 +17,10 @@ def test_dead_mask_is_just_cleared(load):
     assert_rewrites(load, [CLEAR, load])
 
 
+@pytest.mark.parametrize("policy", ["compiler", "cautious"])
 @pytest.mark.parametrize("load", ENCODINGS)
-def test_live_mask_is_restored_once_the_load_cannot_replay(load):
-    assert_rewrites([load, USE], [saving(load), USE])
+def test_live_mask_is_restored_with_no_wait(load, policy):
+    assert_rewrites([load, USE], [saving(load), USE], policy=policy)
 
 
 @pytest.mark.parametrize("load", ENCODINGS)
@@ -55,6 +56,19 @@ def test_scratch_avoids_the_target_of_a_load_in_flight():
 def test_clearing_waits_for_an_earlier_load_that_may_replay_with_the_register():
     fetch = "global_load_b32 v0, v1, s[4:5]"
     assert_rewrites([fetch, LOAD], [fetch, "s_wait_xcnt 0", CLEAR, LOAD])
+
+
+@pytest.mark.parametrize("wait", ["s_wait_kmcnt 0", "s_wait_xcnt 0"])
+def test_clearing_does_not_wait_for_a_load_that_cannot_replay(wait):
+    fetch = ["s_load_b32 s20, s[4:5], 0", wait]
+    assert_rewrites([fetch, LOAD], [fetch, CLEAR, LOAD])
+
+
+def test_descriptor_of_an_earlier_copy_is_scratch_with_no_wait():
+    store = "tensor_store_from_lds s[12:15], s[16:23]"
+    uses = [f"s_cmp_eq_u64 s[{first}:{first + 1}], 0" for first in range(0, 106, 2) if first != 12]
+    uses.append("s_cmp_eq_u64 vcc, 0")
+    assert_rewrites([store, LOAD, uses], [store, saving(LOAD), uses])
 
 
 def test_clearing_of_another_register_does_not_count():

@@ -13,7 +13,7 @@ from support import words
 from support.trace import assert_verifies
 
 SITE = "ds_load_2addr_b32 v[0:1], v2 offset1:1"
-BODY = "ds_load_b32 v0, v2\nds_load_b32 v1, v2 offset:4\ns_wait_dscnt 0"
+BODY = "ds_load_b32 v0, v2\nds_load_b32 v1, v2 offset:4"
 LABEL = "s_cbranch_scc1 0"  # cannot move, and makes the next instruction a branch target
 BEYOND_REACH = ".rept 33000\ns_code_end\n.endr"
 SHF_EXECINSTR = 4

@@ -19,7 +19,6 @@ def assert_mode(source, mode):
         ds_load_b32 v0, v2 offset:4
         s_wait_xcnt 0
         s_set_vgpr_msb {raised << 8 | mode}
-        s_wait_dscnt 0
         s_endpgm
     """
     output = rewrite(build(source, vgprs=1024)).data

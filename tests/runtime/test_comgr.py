@@ -68,15 +68,17 @@ def call(host, tmp_path):
     ],
 )
 def test_b0_to_a0_rewrites_with_trampolines(call, arguments):
-    expected = hotswap.rewrite(OBJECT, placement="trampoline").data
+    expected = hotswap.rewrite(OBJECT, placement="trampoline", policy="cautious").data
     assert expected != OBJECT
     assert call(**arguments)[:2] == ("SUCCESS", expected)
 
 
 def test_entry_trampolines_flag_adds_the_prologue(call):
     data = support.build("s_endpgm")
-    expected = hotswap.rewrite(data, placement="trampoline", enable=["entry-prologue"]).data
-    assert expected != hotswap.rewrite(data, placement="trampoline").data
+    expected = hotswap.rewrite(
+        data, placement="trampoline", policy="cautious", enable=["entry-prologue"]
+    ).data
+    assert expected != hotswap.rewrite(data, placement="trampoline", policy="cautious").data
     assert call(data, options=(16, ENTRY_TRAMPOLINES))[:2] == ("SUCCESS", expected)
 
 

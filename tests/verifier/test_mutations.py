@@ -21,7 +21,7 @@ CLEAR, REPLAYED = "s_pack_hh_b32_b16 s4, 0, s4", "s_wait_xcnt 0"
 
 
 def saving(scratch):
-    return [f"s_mov_b32 {scratch}, s4", CLEAR, LOAD, REPLAYED, f"s_mov_b32 s4, {scratch}"]
+    return [f"s_mov_b32 {scratch}, s4", CLEAR, LOAD, f"s_mov_b32 s4, {scratch}"]
 
 
 # The case, what is overwritten, with what, and a pattern for the reason.
@@ -43,20 +43,18 @@ DAMAGE = {
         "adds a constant that the original does not",
     ),
     "negative zero": ("m32", LOWER, LOWER + " neg_lo:[0,0,1]", "adds a constant"),
-    "clause for a wait": ("tensor", REPLAYED, "s_clause 0", "overwrites s4|steers the wave"),
+    "clause for a wait": ("expert", "s_wait_alu 0xff83", "s_clause 0", "vm_vsrc|steers the wave"),
     "bank switch": ("banks", "s_set_vgpr_msb 0x0004", "s_set_vgpr_msb 0x0001", "previous mode|v0 becomes"),
     "bank restore": ("banks", "s_set_vgpr_msb 0x0400", "", "leaves the VGPR bank mode 0x4, not 0x0"),
     "previous-mode byte": ("banks", "s_set_vgpr_msb 0x0400", "s_set_vgpr_msb 0", "previous mode, 0x4"),
     "dropped xcnt wait": ("banks", [WAIT, REPLAYED, "s_set_vgpr_msb 4"], [WAIT, "s_set_vgpr_msb 4"], "xcnt"),
     "offset": ("ds", HIGH, "ds_load_b32 v1, v2 offset:8", "v1 becomes"),
     "dropped half": ("ds", HIGH, "", "v1 becomes"),
-    "dropped dscnt wait": ("ds", "s_wait_dscnt 0", "", "in flight on dscnt"),
-    "weakened dscnt wait": ("ds", "s_wait_dscnt 0", "s_wait_dscnt 1", "in flight on dscnt"),
     "reserved field": ("ds", LOW, ".long 0xD8D80000, 0x00000102", "reserved bits 0x00000100"),
-    "return address": ("ds", "s_branch -12", "s_branch -11", "s_cmp_eq_u32 s2, 7: .* has s_cbranch_scc1"),
+    "return address": ("ds", "s_branch -11", "s_branch -10", "s_cmp_eq_u32 s2, 7: .* has s_cbranch_scc1"),
     "branch target": ("ds", "s_cbranch_scc1 -5", "s_cbranch_scc1 -4", "s_sub_co_u32 s2, s2, 1: "),
     "branch condition": ("ds", "s_cbranch_scc1 -5", "s_cbranch_scc0 -5", "has s_cbranch_scc0"),
-    "branch below address 0": ("ds", "s_branch -12", "s_branch -30000", "no longer leads to the same code"),
+    "branch below address 0": ("ds", "s_branch -11", "s_branch -30000", "no longer leads to the same code"),
     "untouched store": ("ds", STORE, STORE + " offset:8", "has global_store_b64.*offset:8 at"),
     "untouched comparison": ("ds", "s_cmp_eq_u32 s2, 7", "s_cmp_eq_u32 s2, 6", "has s_cmp_eq_u32 s2, 6"),
     "untouched wait": ("ds", "s_wait_kmcnt 0", "", "s_wait_kmcnt 0x0: .* has s_nop 0"),

@@ -11,10 +11,10 @@ from hotswap.rewriter.pipeline import Scan
 
 
 def scan_tree(
-    root: walk.Path, *, enable: Iterable[str] = (), disable: Iterable[str] = ()
+    root: walk.Path, *, enable: Iterable[str] = (), disable: Iterable[str] = (), policy: str = "compiler"
 ) -> dict[str, Scan | BadInput]:
     """Scan each code object and container under `root`. A file that cannot be read gives its error."""
-    options = from_keywords(enable=enable, disable=disable)
+    options = from_keywords(enable=enable, disable=disable, policy=policy)
     registry.choose(options)  # so that a wrong name is not blamed on each file
     found: dict[str, Scan | BadInput] = {}
     for path, data in walk.code_files(root):

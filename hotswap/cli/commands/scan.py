@@ -24,7 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
-    add_arguments(parser, ("enable", "disable"))
+    add_arguments(parser, ("enable", "disable", "policy"))
 
 
 def run(options: Namespace) -> int:

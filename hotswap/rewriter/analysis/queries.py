@@ -15,7 +15,10 @@ def is_live(program: Program, index: int, registers: int) -> bool:
 
 
 def replayable(program: Program, index: int, registers: int) -> int:
-    return program.scalars.replayable(program.family_of(index)) & registers
+    family = program.family_of(index)
+    # Few of the registers that patches change are ever an address, and only those need the data flow.
+    addresses = program.scalars.replayable(family) & registers
+    return addresses and addresses & program.scalars.busy_before(family, index)
 
 
 def mask_may_change(program: Program, index: int) -> bool:

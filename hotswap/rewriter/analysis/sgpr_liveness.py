@@ -31,7 +31,8 @@ ALL_BUSY = TRACKED << LOADING | TRACKED << SMEM_REPLAY | TRACKED << VMEM_REPLAY
 ANSWERS_LATE = (UNITS == Unit.SMEM) | opcode_mask("s_sendmsg_rtn.*|s_get_barrier_state")
 MAY_TOUCH = (UNITS != Unit.DS) & ~opcode_mask("v_wmma_[fi].*|[sv]_nop|s_set_vgpr_msb|s_wait_.*|s_delay_alu")
 IS_RELATIVE = opcode_mask("s_movrel.*")
-MAY_REPLAY = ((UNITS == Unit.SMEM) | (UNITS == Unit.VMEM)) & ~opcode_mask("tensor_.*")
+VMEM_MAY_REPLAY = (UNITS == Unit.VMEM) & ~opcode_mask("tensor_.*")
+MAY_REPLAY = (UNITS == Unit.SMEM) | VMEM_MAY_REPLAY
 
 Sets = NDArray[np.uint64]  # a row of two halves for each instruction
 
@@ -203,7 +204,7 @@ class Scalars:
             opcodes = code.opcodes[instructions]
             gains: dict[int, int] = {}
             losses: dict[int, int] = {}
-            for opcodes_of_kind, shift in ((ANSWERS_LATE, SMEM_REPLAY), (UNITS == Unit.VMEM, VMEM_REPLAY)):
+            for opcodes_of_kind, shift in ((ANSWERS_LATE, SMEM_REPLAY), (VMEM_MAY_REPLAY, VMEM_REPLAY)):
                 found = instructions[opcodes_of_kind[opcodes]]
                 for index, reads, writes in zip(
                     found.tolist(), *map(_integers, self._effects(found)), strict=True

@@ -104,7 +104,7 @@ class _Attempt:
     def __init__(self, visit: Visit, mode: int, use_fallbacks: bool) -> None:
         self._visit, self._mode, self._use_fallbacks = visit, mode, use_fallbacks
         self.instruction = self._original = decode(visit.words, mode)
-        self.k128 = visit.rules.options.k128
+        self.k128, self.policy = visit.rules.options.k128, visit.rules.options.policy
         self.uses_banks = True
         self._emitted: list[Instruction] = []
         self._matched: list[str] = []

@@ -3,11 +3,13 @@
 In expert scheduling mode, software keeps a memory instruction from touching a VGPR that a VALU instruction
 has yet to write (`va_vdst`), and keeps anything from overwriting a VGPR that a memory instruction has yet to
 read (`vm_vsrc`). In every mode, a source of a memory instruction must not change while it may be replayed.
+A tensor operation is never replayed from its registers, since its engine keeps a copy of the descriptor.
 """
 
 from collections.abc import Sequence
 
 from hotswap.isa import Instruction, Unit, effects, encode, op
+from hotswap.rewriter.analysis.sgpr_liveness import MAY_REPLAY
 
 # The counters of s_wait_alu, each of which means "do not wait" when all its bits are set.
 NO_WAIT = 0xFF9F
@@ -16,7 +18,6 @@ VM_VSRC = 0x001C
 
 COMPUTES = (Unit.VALU, Unit.MATRIX)
 MOVES = (Unit.DS, Unit.VMEM)
-REPLAYS = (Unit.SMEM, Unit.VMEM)
 EVERYTHING = -1
 
 
@@ -74,7 +75,7 @@ def with_replay_waits(instructions: Sequence[Instruction], replayable: int) -> l
         result.append(instruction)
         if instruction.name == "s_wait_xcnt" and not instruction.operands[0]:
             replayable = vectors = 0
-        elif instruction.opcode.unit in REPLAYS:
+        elif MAY_REPLAY[instruction.opcode.id]:
             replayable |= effect.scalar_reads
             vectors |= effect.vector_reads
     return result

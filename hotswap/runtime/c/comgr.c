@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define TRIPLE "amdgcn-amd-amdhsa--"
+#define AS_COMGR "--placement trampoline --policy cautious"
 #define KIND_EXECUTABLE 0x8
 
 typedef enum { SUCCESS, ERROR, INVALID_ARGUMENT, OUT_OF_RESOURCES } Status;
@@ -142,8 +143,7 @@ static Status rewrite_bytes(const Comgr *comgr, const char *bytes, size_t size, 
     if (strict_b0) return fail(ERROR, "the tensor mask workaround for a B0 target is not supported");
     if (!for_a0) return fail(ERROR, "entry trampolines are supported only in a rewrite from B0 to A0");
 
-    Answer answer = rewrite_with_options(
-        bytes, size, entry ? "--placement trampoline --enable entry-prologue" : "--placement trampoline");
+    Answer answer = rewrite_with_options(bytes, size, entry ? AS_COMGR " --enable entry-prologue" : AS_COMGR);
     Status status;
     if (answer.status == HOTSWAP_DONE) {
         if (answer.message) fprintf(stderr, "hotswap: warning: %s\n", answer.message);

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from hotswap.isa import Unit
 from hotswap.isa.hardware import FLAT_SCRATCH_SGPRS
 from hotswap.verifier.fitness.errata import is_foreseen
 from hotswap.verifier.reading.control import Control
@@ -11,6 +12,7 @@ from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
 from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, register_name
 from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, insertion, prefixes
+from hotswap.verifier.replacements.unforeseen import IS_FILLER
 
 MEMO_LIMIT = 100_000
 LONGEST = 1024  # instructions in a replacement
@@ -76,8 +78,11 @@ class Sites:
         raise Mismatch(closest.description, is_unchecked=closest.is_unchecked)
 
     def _may_go_on(self, index: int, following: Sequence[Words], length: int) -> bool:
-        """A conversion of a constant has one result, which its replacement may hit on by chance midway."""
+        """Whether a replacement that already does the same may have more to it."""
         image, site = self._image, decoded(self._image.words(index))[1]
+        if "_2addr_" in image.name(index):
+            return _split_may_go_on(site.vector_reads, following, length)
+        # A conversion of a constant has one result, which its replacement may hit on by chance midway.
         if not image.name(index).startswith("v_cvt") or site.vector_reads or length == len(following):
             return False
         written = 0
@@ -130,6 +135,18 @@ class Sites:
                 return f"the new code {verb} {name}, which {activity.description} ({where})"
         self.scratch[index] |= proof.scratch
         return ""
+
+
+def _split_may_go_on(sources: int, following: Sequence[Words], length: int) -> bool:
+    """A split may store the same thing twice, or end by restoring an address that nothing reads again."""
+    done = [decoded(words) for words in following[:length]]
+    if sum(instruction.opcode.unit == Unit.DS for instruction, _ in done) < 2:
+        return True
+    if not any(each.opcode.unit == Unit.VALU and effect.vector_writes & sources for each, effect in done):
+        return False
+    rest = (decoded(words)[0] for words in following[length:])
+    work = (each.name for each in rest if not IS_FILLER[each.opcode.id] and each.name != "s_set_vgpr_msb")
+    return next(work, None) == "v_subrev_nc_u32"
 
 
 def _each(registers: int) -> Iterator[int]:

@@ -63,9 +63,20 @@ def _counters(original: Instruction, replacement: Sequence[Instruction]) -> str 
         if own:
             in_flight[own].append(writes_of(effect))
     for counter, targets in in_flight.items():
-        if targets and (counter, targets) != (_counter(original), [writes_of(effects(original))]):
+        if targets and not _later_waits_cover(original, counter, targets):
             return f"it leaves more in flight on {counter} than later waits allow for"
     return None
+
+
+def _later_waits_cover(original: Instruction, counter: str | None, targets: list[int]) -> bool:
+    """`targets` has what each operation that is left in flight will write."""
+    if counter != _counter(original):
+        return False
+    results = writes_of(effects(original))
+    if counter == "dscnt":
+        # These finish in order, so the wait that proved the original finished proves it of all of them.
+        return not any(target & ~results for target in targets)
+    return targets == [results]
 
 
 def _replays(replacement: Sequence[Instruction]) -> str | None:
