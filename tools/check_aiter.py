@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from aiter_kernels import Problem, gemms
+from aiter_kernels import Problem, attention, gemms
 
 import hotswap
 from hotswap.elf import CodeObject
 from hotswap.emulator import launch
 
-FAMILIES = (gemms,)
+FAMILIES = (gemms, attention)
 POLICIES = ("compiler", "cautious")
 
 

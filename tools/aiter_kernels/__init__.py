@@ -12,4 +12,4 @@ class Problem(NamedTuple):
     options: dict[str, Any]  # for `launch`
     result: Callable[[list[Any]], NDArray[Any]]  # from the arguments after a run
     expected: NDArray[Any]
-    tolerance: float = 0  # the largest difference that rounding explains
+    tolerance: float | NDArray[Any] = 0  # the largest difference that rounding explains
