@@ -27,6 +27,15 @@ class Gemm(NamedTuple):
     k_multiple: int = 16
 
 
+class Gluon(NamedTuple):
+    module: str
+    function: str
+    arguments: dict[str, str]
+    constants: dict[str, int]
+    waves: int
+    cluster: int = 1
+
+
 class Compiled(NamedTuple):
     source: str
     kernels: dict[str, list[str]]
@@ -58,6 +67,15 @@ GEMMS = {
     "gemm_mxfp4_32": Gemm(FP4, FP4, F32, (32, 32, 128), 1, k_multiple=32),
     "gemm_mxfp4_128": Gemm(FP4, FP4, F32, (128, 128, 128), 4, k_multiple=32),
     "gemm_f16_32": Gemm(F16, F16, F32, (32, 32, 32), 2),
+}
+
+WIDE_F4 = {"a": "*u8", "b": "*u8", "c": "*fp32", "a_scale": "*u8", "b_scale": "*u8"}
+COPIES = {"source": "*i32", "total": "*i32", "steps": "i32"}
+GLUON = {
+    "wide_f4": Gluon("wide_f4", "wide_f4", WIDE_F4, {"M": 64, "N": 32, "K": 256}, 1),
+    "copies_tensor": Gluon("copies", "signalled", COPIES, {"BY_TENSOR": True}, 4),
+    "copies_async": Gluon("copies", "signalled", COPIES, {"BY_TENSOR": False}, 4),
+    "copies_multicast": Gluon("copies", "multicast", COPIES, {}, 4, cluster=2),
 }
 
 REVERSE = {"reverse": ["input", "output"]}
@@ -102,24 +120,25 @@ def build_gemm(name: str, gemm: Gemm) -> dict[str, Any]:
     }
 
 
-def build_wide_f4() -> dict[str, Any]:
+def build_gluon(name: str, gluon: Gluon) -> dict[str, Any]:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.experimental.gluon._runtime import GluonASTSource
 
-    function = importlib.import_module("wide_f4").wide_f4
-    pointers = {"a": "*u8", "b": "*u8", "c": "*fp32", "a_scale": "*u8", "b_scale": "*u8"}
-    constants = {"M": 64, "N": 32, "K": 256}
-    hints = {(place,): [["tt.divisibility", 16]] for place in range(len(pointers))}
-    source = GluonASTSource(function, pointers | dict.fromkeys(constants, "constexpr"), constants, hints)
-    kernel = triton.compile(source, target=GPUTarget("hip", "gfx1250", 32), options={"num_warps": 1})
-    (OBJECTS / "wide_f4.co").write_bytes(kernel.asm["hsaco"])
+    function = getattr(importlib.import_module(gluon.module), gluon.function)
+    pointers = [place for place, kind in enumerate(gluon.arguments.values()) if kind.startswith("*")]
+    hints = {(place,): [["tt.divisibility", 16]] for place in pointers}
+    signature = gluon.arguments | dict.fromkeys(gluon.constants, "constexpr")
+    source = GluonASTSource(function, signature, gluon.constants, hints)
+    options = {"num_warps": gluon.waves, "num_ctas": gluon.cluster}
+    kernel = triton.compile(source, target=GPUTarget("hip", "gfx1250", 32), options=options)
+    (OBJECTS / f"{name}.co").write_bytes(kernel.asm["hsaco"])
     return {
-        "source": "wide_f4.py",
+        "source": f"{gluon.module}.py",
         "processor": "gfx1250",
-        "kernels": {kernel.metadata.name: [*pointers, "global_scratch", "profile_scratch"]},
+        "kernels": {kernel.metadata.name: [*gluon.arguments, "global_scratch", "profile_scratch"]},
         "lds_bytes": kernel.metadata.shared,
-        "waves": 1,
+        "waves": gluon.waves,
     }
 
 
@@ -148,7 +167,7 @@ def main() -> None:
         # Line tables would hold the absolute path of the source.
         os.environ.update(TRITON_CACHE_DIR=cache, TRITON_DISABLE_LINE_INFO="1", TRITON_DEFAULT_FP_FUSION="0")
         entries |= {name: build_gemm(name, gemm) for name, gemm in GEMMS.items()}
-        entries["wide_f4"] = build_wide_f4()
+        entries |= {name: build_gluon(name, gluon) for name, gluon in GLUON.items()}
     rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items()))
     (OBJECTS / "manifest.json").write_text(f'{{"format": 1, "objects": {{\n{rows}\n}}}}\n')
 

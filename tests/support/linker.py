@@ -35,6 +35,7 @@ class Options:
     lds: int = 0
     args: tuple = ()  # Each is "pointer", or the size in bytes of a value.
     metadata: bool = True
+    cluster: tuple = ()  # The metadata's .cluster_dims.
     revision: str | None = "B0"  # None leaves the mark out, as LLVM 22 does.
     bss: int = 0
     data: bytes = b""  # The slots of `.pointer` follow it, 8-byte aligned.
@@ -204,6 +205,7 @@ def _note(kernels, options):
             ".args": arguments,
             **({".gfx1250_revision": options.revision} if options.revision else {}),
             ".group_segment_fixed_size": options.lds,
+            **({".cluster_dims": list(options.cluster)} if options.cluster else {}),
             ".kernarg_segment_align": 8,
             ".kernarg_segment_size": kernarg_size,
             ".max_flat_workgroup_size": options.max_workgroup,
