@@ -26,9 +26,7 @@ def check(problem: Problem, data: bytes, policy: str | None, seed: int) -> tuple
         if policy:
             data = hotswap.rewrite(data, policy=policy).data
         kernel, stepping = CodeObject(data).kernels.name(0), "a0" if policy else "b0"
-        # The originals lack the slot after some transcendental instructions. A rewrite must supply it.
-        options = {"stepping": stepping, "seed": seed, "allow_hazards": not policy, **problem.options}
-        run = launch(data, kernel, args=arguments, **options)
+        run = launch(data, kernel, args=arguments, stepping=stepping, seed=seed, **problem.options)
     except hotswap.Error as error:
         return False, str(error)
     errors = np.abs(problem.result(arguments).astype(np.float64) - problem.expected.astype(np.float64))
