@@ -1,7 +1,15 @@
+"""The waits that the cautious policy puts after low-precision WMMAs."""
+
+from functools import partial
+
 import pytest
 
+from support import trace
 from support.matrix import WAIT, switch
-from support.trace import assert_kept, assert_rewrites, nops
+from support.trace import nops
+
+assert_kept = partial(trace.assert_kept, policy="cautious")
+assert_rewrites = partial(trace.assert_rewrites, policy="cautious")
 
 
 def wmma(d, c="0"):
@@ -75,3 +83,11 @@ def test_chains_that_join_are_each_checked():
 def test_wait_comes_before_hazard_padding():
     use = "v_mov_b32 v50, v0"
     assert_rewrites([wmma(0), use], [wmma(0), WAIT, nops(4), use])
+
+
+def test_each_half_of_a_k_split_gets_a_wait():
+    half = "v_wmma_f32_16x16x64_fp8_fp8 v[0:7]"
+    assert_rewrites(
+        "v_wmma_f32_16x16x128_fp8_fp8 v[0:7], v[8:23], v[24:39], 0",
+        [f"{half}, v[8:15], v[24:31], 0", WAIT, f"{half}, v[16:23], v[32:39], v[0:7]", WAIT],
+    )

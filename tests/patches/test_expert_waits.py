@@ -1,4 +1,3 @@
-from support.matrix import WAIT
 from support.trace import assert_rewrites
 
 EXPERT = "s_setreg_imm32_b32 hwreg(26, 0, 2), 2"
@@ -24,5 +23,5 @@ def test_independent_halves_need_no_wait():
 
 def test_k_split_needs_only_its_completion_waits():
     half = "v_wmma_f32_16x16x64_fp8_fp8 v[0:7]"
-    after = [EXPERT, f"{half}, v[8:15], v[24:31], 0", WAIT, f"{half}, v[16:23], v[32:39], v[0:7]", WAIT]
+    after = [EXPERT, f"{half}, v[8:15], v[24:31], 0", f"{half}, v[16:23], v[32:39], v[0:7]"]
     assert_rewrites([EXPERT, "v_wmma_f32_16x16x128_fp8_fp8 v[0:7], v[8:23], v[24:39], 0"], after)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from support.compare import ALL, assert_same
-from support.matrix import BOTH_FP4, WAIT
+from support.matrix import BOTH_FP4
 from support.matrix_values import F32, FACTOR, SCALE, filled
 from support.trace import assert_kept, assert_refused, assert_rewrites, nops, rewritten
 
@@ -13,7 +13,7 @@ WIDTHS = {"FP8": 16, "BF8": 16, "FP6": 12, "BF6": 12, "FP4": 8}
 
 
 def test_instruction_is_kept_by_default():
-    assert_kept([FP4, WAIT])
+    assert_kept([FP4])
 
 
 def test_even_blocks_are_summed_and_then_odd():
@@ -24,11 +24,9 @@ def test_even_blocks_are_summed_and_then_odd():
         "v_perm_b32 v31, v27, v26, 0x07050301",
         [f"v_mov_b32 v{at}, {x}" for at, x in enumerate(["v8", "v9", 0, 0, "v12", "v13", 0, 0], 32)],
         f"{NARROW} v[0:7], v[32:39], v[16:23], v[0:7], v28, v30 {BOTH_FP4} neg_lo:[0,0,1]",
-        WAIT,
         nops(4),
         [f"v_mov_b32 v{at}, {x}" for at, x in enumerate([0, 0, "v10", "v11", 0, 0, "v14", "v15"], 32)],
         f"{NARROW} v[0:7], v[32:39], v[16:23], v[0:7], v29, v31 {BOTH_FP4}",
-        WAIT,
     ]
     assert_rewrites(f"{FP4} neg_lo:[0,0,1]", after, **ON)
 

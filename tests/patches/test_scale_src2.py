@@ -1,7 +1,6 @@
 import pytest
 
 import support
-from support.matrix import WAIT
 from support.trace import assert_rewrites, rewritten
 
 MODIFIERS = "matrix_b_scale:MATRIX_SCALE_ROW1 matrix_a_reuse neg_lo:[0,0,1]"
@@ -18,9 +17,9 @@ def with_src2(wmma, selector):
 @pytest.mark.parametrize("selector", [0, 0x80, 0xFF, 0x1FF])
 @pytest.mark.parametrize("wmma", [SCALE, SCALE16], ids=["scale", "scale16"])
 def test_only_the_unused_field_changes(wmma, selector):
-    assert_rewrites([with_src2(wmma, selector), WAIT], [wmma, WAIT])
+    assert_rewrites([with_src2(wmma, selector)], [wmma])
 
 
 def test_fix_is_made_in_place():
-    sites = rewritten([with_src2(SCALE, 0), WAIT]).report["sites"]
+    sites = rewritten([with_src2(SCALE, 0)]).report["sites"]
     assert [(site["rule"], site["placement"]) for site in sites] == [("scale-src2", "in-place")]

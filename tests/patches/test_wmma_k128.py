@@ -1,7 +1,7 @@
 import pytest
 
 import support
-from support.matrix import SPACING, UNKNOWN_BANKS, WAIT, switch
+from support.matrix import SPACING, UNKNOWN_BANKS, switch
 from support.trace import assert_kept, assert_refused, assert_rewrites, lines, nops, rewritten
 
 K128, K64 = "v_wmma_f32_16x16x128_fp8_fp8", "v_wmma_f32_16x16x64_fp8_fp8"
@@ -18,7 +18,7 @@ def test_each_opcode_becomes_two_halves_that_each_finish(result, d, types):
     half = f"v_wmma_{result}_16x16x64_{types} {d}"
     assert_rewrites(
         f"v_wmma_{result}_16x16x128_{types} {d}, v[8:23], v[24:39], {d}",
-        [f"{half}, v[8:15], v[24:31], {d}", WAIT, f"{half}, v[16:23], v[32:39], {d}", WAIT],
+        [f"{half}, v[8:15], v[24:31], {d}", f"{half}, v[16:23], v[32:39], {d}"],
     )
 
 
@@ -77,7 +77,7 @@ def test_half_past_the_last_bank_is_refused():
 
 
 def test_unknown_banks_fall_back_to_the_fused_form():
-    after = [UNKNOWN_BANKS, f"{FUSED} {OPERANDS}, 0, 0, 0", WAIT]
+    after = [UNKNOWN_BANKS, f"{FUSED} {OPERANDS}, 0, 0, 0"]
     assert_rewrites([UNKNOWN_BANKS, f"{K128} {OPERANDS}, 0"], after)
 
 
@@ -88,7 +88,7 @@ def test_doubt_about_a_bank_that_does_not_matter_still_splits():
 
 @pytest.mark.parametrize("d", ["v[16:23]", "v[38:45]"])
 def test_result_over_an_input_of_the_second_half_falls_back_to_the_fused_form(d):
-    assert_rewrites(f"{K128} {d}, v[8:23], v[24:39], 0", [f"{FUSED} {d}, v[8:23], v[24:39], 0, 0, 0", WAIT])
+    assert_rewrites(f"{K128} {d}, v[8:23], v[24:39], 0", [f"{FUSED} {d}, v[8:23], v[24:39], 0, 0, 0"])
 
 
 def test_overlap_is_judged_on_physical_registers():
@@ -107,14 +107,14 @@ def test_fused_form_takes_its_formats_from_the_opcode(types):
     formats = f"matrix_a_fmt:MATRIX_FMT_{a} matrix_b_fmt:MATRIX_FMT_{b}"
     assert_rewrites(
         f"v_wmma_f32_16x16x128_{types} {OPERANDS}, 1.0 matrix_a_reuse neg_lo:[0,0,1] neg_hi:[0,0,1]",
-        [f"{FUSED} {OPERANDS}, 1.0, 0, 0 {formats} neg_lo:[0,0,1] neg_hi:[0,0,1]", WAIT],
+        [f"{FUSED} {OPERANDS}, 1.0, 0, 0 {formats} neg_lo:[0,0,1] neg_hi:[0,0,1]"],
         k128="fused",
     )
 
 
 def test_fused_form_is_spaced_as_the_slower_instruction_that_it_is():
     use = "v_mov_b32 v50, v0"
-    after = [f"{FUSED} {OPERANDS}, 0, 0, 0", WAIT, nops(8), use]
+    after = [f"{FUSED} {OPERANDS}, 0, 0, 0", nops(8), use]
     assert_rewrites([f"{K128} {OPERANDS}, 0", nops(4), use], after, k128="fused")
 
 

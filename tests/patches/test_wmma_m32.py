@@ -2,7 +2,7 @@ import pytest
 
 import support
 from support.compare import ALL, assert_same
-from support.matrix import BOTH_FP4, SPACING, UNKNOWN_BANKS, WAIT, switch
+from support.matrix import BOTH_FP4, SPACING, UNKNOWN_BANKS, switch
 from support.matrix_values import F32, FACTOR, SCALE, filled
 from support.trace import assert_refused, assert_rewrites
 
@@ -20,12 +20,12 @@ def half(operands, modifiers="", *, prefix="scale", scales="0, 0"):
     [("v[40:55]", "v[40:47]", "v[48:55]"), ("v[0:15]", "v[0:7]", "v[8:15]"), ("1.0",) * 3, ("1",) * 3],
 )
 def test_bare_form_becomes_two_wrapped_halves_with_one_wait(c, low, high):
-    assert_rewrites(f"{BARE} {WHOLE}, {c}", [half(f"{LOW}, {low}"), half(f"{HIGH}, {high}"), WAIT])
+    assert_rewrites(f"{BARE} {WHOLE}, {c}", [half(f"{LOW}, {low}"), half(f"{HIGH}, {high}")])
 
 
 @pytest.mark.parametrize("modifier", ["neg_lo:[0,0,1]", "neg_hi:[0,0,1]"])
 def test_modifiers_of_c_go_to_both_halves(modifier):
-    after = [half(f"{LOW}, 1.0", modifier), half(f"{HIGH}, 1.0", modifier), WAIT]
+    after = [half(f"{LOW}, 1.0", modifier), half(f"{HIGH}, 1.0", modifier)]
     assert_rewrites(f"{BARE} {WHOLE}, 1.0 {modifier}", after)
 
 
@@ -36,7 +36,7 @@ def test_second_half_past_v255_switches_banks():
 
 
 def test_unknown_banks_are_accepted_where_no_mode_changes_the_answer():
-    after = [UNKNOWN_BANKS, half(f"{LOW}, 0"), half(f"{HIGH}, 0"), WAIT]
+    after = [UNKNOWN_BANKS, half(f"{LOW}, 0"), half(f"{HIGH}, 0")]
     assert_rewrites([UNKNOWN_BANKS, f"{BARE} {WHOLE}, 0"], after)
 
 
@@ -53,7 +53,7 @@ def assert_scaled_split(prefix, scales, given="", kept="", before=()):
     low = half(f"{LOW}, 0", kept, prefix=prefix, scales=scales)
     high = half(f"{HIGH}, 0", f"{ROW1} {kept}", prefix=prefix, scales=scales)
     original = f"v_wmma_{prefix}_f32_32x16x128_f4 {WHOLE}, 0, {scales} {given} {kept}"
-    assert_rewrites([before, original], [before, low, high, WAIT])
+    assert_rewrites([before, original], [before, low, high])
 
 
 @pytest.mark.parametrize(
@@ -85,14 +85,14 @@ def test_odd_scale16_pair_is_refused():
 
 
 def test_half_that_overwrites_an_input_of_the_other_goes_last():
-    after = [half("v[8:15], v[24:31], v[0:7], 0"), half("v[0:7], v[16:23], v[0:7], 0"), WAIT]
+    after = [half("v[8:15], v[24:31], v[0:7], 0"), half("v[0:7], v[16:23], v[0:7], 0")]
     assert_rewrites(f"{BARE} v[0:15], v[16:31], v[0:7], 0", after)
 
 
 @pytest.mark.parametrize("mode", [0, 5])
 def test_half_that_overwrites_a_scale_goes_last_whatever_the_source_banks(mode):
     banks, scales = f"s_set_vgpr_msb {mode}", "v60, v7"
-    after = [banks, half(f"{HIGH}, 0", ROW1, scales=scales), half(f"{LOW}, 0", scales=scales), WAIT]
+    after = [banks, half(f"{HIGH}, 0", ROW1, scales=scales), half(f"{LOW}, 0", scales=scales)]
     assert_rewrites([banks, f"v_wmma_scale_f32_32x16x128_f4 {WHOLE}, 0, {scales}"], after)
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 import support
-from support.matrix import BOTH_FP4, UNKNOWN_BANKS, WAIT
+from support.matrix import BOTH_FP4, UNKNOWN_BANKS
 from support.trace import assert_kept, assert_refused, assert_rewrites
 
 PREFIX = ".long 0xCC350000, 0x04010080"
@@ -19,7 +19,7 @@ WMMA = f"{BARE}, v[8:23], v[24:39], v[0:7]"
     ],
 )
 def test_body_gets_the_neutral_prefix_and_keeps_its_bits(wmma):
-    assert_rewrites(wmma, [PREFIX, wmma, WAIT])
+    assert_rewrites(wmma, [PREFIX, wmma])
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_body_gets_the_neutral_prefix_and_keeps_its_bits(wmma):
     ],
 )
 def test_literal_that_imitates_a_prefix_is_not_one(imitation):
-    assert_rewrites([imitation, WMMA], [imitation, PREFIX, WMMA, WAIT])
+    assert_rewrites([imitation, WMMA], [imitation, PREFIX, WMMA])
 
 
 def test_literal_that_imitates_a_body_is_not_wrapped():
@@ -40,11 +40,11 @@ def test_literal_that_imitates_a_body_is_not_wrapped():
 
 @pytest.mark.parametrize(("prefix", "scales"), [("scale", "v40, v41"), ("scale16", "v[40:41], v[42:43]")])
 def test_body_with_either_prefix_is_kept(prefix, scales):
-    assert_kept([f"{WMMA.replace('wmma', f'wmma_{prefix}')}, {scales}", WAIT])
+    assert_kept([f"{WMMA.replace('wmma', f'wmma_{prefix}')}, {scales}"])
 
 
 def test_banks_need_not_be_known():
-    assert_rewrites([UNKNOWN_BANKS, WMMA], [UNKNOWN_BANKS, PREFIX, WMMA, WAIT])
+    assert_rewrites([UNKNOWN_BANKS, WMMA], [UNKNOWN_BANKS, PREFIX, WMMA])
 
 
 def test_clamp_is_refused():

@@ -68,6 +68,11 @@ class Graph:
     def block_of(self, instructions: Indices) -> Indices:
         return np.searchsorted(self.firsts, instructions, "right") - 1
 
+    def exits(self) -> Indices:
+        """The transfers that may lead to code outside the object."""
+        lost = self.returns[~flagged(self._sources, len(self))[self.block_of(self.returns)]]
+        return distinct(self.indirect_calls, self.public_returns, lost)
+
     @cached_property
     def family_of_function(self) -> Indices:
         """A family is named by its first function."""

@@ -1,25 +1,21 @@
-"""Adds the wait that must follow a dense WMMA on 8-bit or narrower floats, which finishes later on A0.
+"""Adds the waits for a dense WMMA on 8-bit or narrower floats, which finishes later on A0.
 
-One wait serves a chain of such WMMAs that read none of each other's results, with nothing between them but
-changes of bank and jumps. Invariant: every chain ends in a wait, and so does every closed loop of links.
+The cautious policy waits after every chain of them, which leaves no memory instruction a pending one to meet.
+Otherwise only a memory instruction that meets one waits, and only for that WMMA and those before it.
+
+Invariant: no wait is ever loosened. A split only adds WMMAs, so a count that the original had proves no less.
 """
 
 import numpy as np
 
-from hotswap.isa import opcode_mask
-from hotswap.isa.hazards import FINISHES_LATE
-from hotswap.rewriter.analysis.paths import MOST_JUMPS
-from hotswap.rewriter.arrays import find, flagged, indices
+from hotswap.isa.timing import IS_LOW_PRECISION
+from hotswap.rewriter.arrays import distinct
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
-from hotswap.rewriter.editing.operands import Registers
-from hotswap.rewriter.editing.stream import Stream
+from hotswap.rewriter.editing.pending.chains import WAIT, chain_ends
+from hotswap.rewriter.editing.pending.crossing import Crossing
+from hotswap.rewriter.editing.pending.timeline import IS_WAIT_ALU, VA_VDST_SHIFT, Timeline, Waits, merged
 from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, stream_rule
 from hotswap.rewriter.patching.waits import VA_VDST
-
-WAIT = 0xBF880F9F  # s_wait_alu depctr_va_vdst(0)
-IS_WAIT_ALU = opcode_mask("s_wait_alu")
-MAY_INTERVENE = opcode_mask("s_wait_xcnt|s_set_vgpr_msb")
-NO_LINK = -1  # as `find` gives it
 
 
 @stream_rule(
@@ -30,61 +26,33 @@ NO_LINK = -1  # as `find` gives it
     evidence="AMD's newer rewriter",
 )
 def wait(bench: Workbench) -> Originals:
-    late = bench.select(FINISHES_LATE)
+    late = bench.select(IS_LOW_PRECISION)
     if not len(late):
         return NO_SITES
-    stream = bench.stream
-    code, followers = stream.code, _followers(stream, late)
-    # Padding parts a WMMA from its follower, be that its wait or the next link.
-    is_padded = bench.is_filled(Gaps.after(late)) | bench.is_filled(Gaps.before(followers))
-    has_wait = IS_WAIT_ALU[code.opcodes[followers]] & (code.simm16(followers) & VA_VDST == 0) & ~is_padded
-    next_link = np.where(is_padded, NO_LINK, find(late, followers))
-    goes_on = next_link != NO_LINK
-    has_leader = flagged(next_link[goes_on], len(late))
-    # Most stand alone, or end a chain; only the links of a chain need their registers looked at.
-    is_missing = ~goes_on & ~has_wait
-    links = np.flatnonzero(goes_on | has_leader)
-    if len(links):
-        registers = stream.operands(Drafted(late[links])).registers()
-        following = find(links, next_link[links]).tolist()
-        heads = np.flatnonzero(~has_leader[links]).tolist()
-        is_missing[links[indices(_breaks(registers, following, heads))]] = True
-    return bench.fill(Gaps.after(Drafted(late[is_missing])), WAIT)
+    if bench.options.policy == "cautious":
+        return bench.fill(Gaps.after(chain_ends(bench, late)), WAIT)
+    if not bench.program.modes.may_be_expert(bench.stream.origin(late)).any():
+        return NO_SITES
+    timeline = Timeline(bench)
+    near = timeline.waits_within_blocks()
+    far = Crossing(timeline, merged(timeline.waits, near)).waits()
+    return _put(bench, timeline, merged(near, far))
 
 
-def _breaks(registers: list[Registers], following: list[int], heads: list[int]) -> list[int]:
-    """The links after which a chain must wait, because the next reads a result that may be pending."""
-    breaks: set[int] = set()
-    walked_from = [NO_LINK] * len(following)
-    # A chain that is a closed loop has no head, and is picked up afterwards.
-    for start in [*heads, *range(len(following))]:
-        if walked_from[start] != NO_LINK:
-            continue
-        link, pending = start, 0
-        while True:
-            walked_from[link] = start
-            pending |= registers[link].writes
-            successor = following[link]
-            if successor == NO_LINK:
-                break
-            closes_loop = walked_from[successor] == start
-            if link in breaks or closes_loop or registers[successor].reads & pending:
-                breaks.add(link)
-                pending = 0
-                if walked_from[successor] != NO_LINK:
-                    break
-            link = successor
-    return list(breaks)
-
-
-def _followers(stream: Stream, instructions: Drafted) -> Drafted:
-    """The next instruction along the path from each, passing over those that may come before the wait."""
-    followers, moving = instructions + 1, np.arange(len(instructions))
-    for _ in range(MOST_JUMPS):
-        at = followers[moving]
-        passes = MAY_INTERVENE[stream.code.opcodes[at]] | stream.is_pure_jump[at]
-        moving, at = moving[passes], at[passes]
-        if not len(moving):
-            break
-        followers[moving] = np.where(stream.falls[at], at + 1, stream.target[at])
-    return Drafted(followers)
+def _put(bench: Workbench, timeline: Timeline, needed: Waits) -> Originals:
+    """Tighten an s_wait_alu that only other waits and hints part from the user, or else add one."""
+    code, (users, counts) = bench.stream.code, needed
+    firsts, waits = timeline.firsts[timeline.block_of(users)], timeline.waits.instructions
+    counted = np.append(-1, waits[IS_WAIT_ALU[code.opcodes[waits]]])
+    previous = counted[counted.searchsorted(users) - 1]
+    is_beside = (previous >= firsts) & (timeline.elapsed[previous] == timeline.elapsed[users])
+    tightened = Drafted(previous[is_beside])
+    words = code.word(tightened, 0) & ~np.int64(VA_VDST) | counts[is_beside] << VA_VDST_SHIFT
+    sites = [bench.retouch(tightened, words)]
+    # A trampoline cannot move a call, so the instruction before it takes the wait.
+    is_after = timeline.uses_any[timeline.users.searchsorted(users)] & (users > firsts)
+    for count in distinct(counts[~is_beside]).tolist():
+        chosen = ~is_beside & (counts == count)
+        gaps = Gaps(Drafted((users - is_after)[chosen]), is_after[chosen])
+        sites.append(bench.fill(gaps, WAIT | count << VA_VDST_SHIFT))
+    return Originals(distinct(*sites))

@@ -15,6 +15,7 @@ import numpy as np
 
 from hotswap.errors import RefusedSite
 from hotswap.isa import scan
+from hotswap.isa.hardware import V_NOP
 from hotswap.options import Options
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, indices
@@ -52,6 +53,7 @@ class Workbench:
         self._draft = Draft.of(program.code, patched)
         self._stream: Stream | None = None
         self._pending: list[Filling] = []
+        self._retouched: list[tuple[Drafted, Indices]] = []
         self._added_opcodes = {opcode for outcome in patched.outcomes for opcode in outcome.opcodes}
 
     @property
@@ -108,6 +110,20 @@ class Workbench:
         self._pending.append(Filling(gaps, word, counts))
         return Originals(distinct(self.stream.origin(gaps.instructions)))
 
+    def retouch(self, instructions: Drafted, words: Indices) -> Originals:
+        """Change one-word instructions in a way that no later pass needs to see. Gives the edited sites."""
+        if len(instructions):
+            self._retouched.append((instructions, words))
+        return Originals(distinct(self.stream.origin(instructions)))
+
+    def padding(self) -> tuple[Indices, Indices]:
+        """How many `v_nop` earlier passes have put before each drafted instruction, and how many after it."""
+        found = np.zeros((2, len(self.stream.code)), np.int16)
+        for gaps, word, counts in self._pending:
+            if word == V_NOP:
+                found[gaps.is_after.astype(np.intp), gaps.instructions] += counts
+        return found[0], found[1]
+
     def is_filled(self, gaps: Gaps) -> Flags:
         """Whether an earlier pass has put anything in each gap."""
         found = np.zeros(len(gaps.instructions), np.bool_)
@@ -123,6 +139,9 @@ class Workbench:
 
     def finish(self) -> Draft:
         """The draft with the gaps filled."""
+        for instructions, words in self._retouched:
+            self._draft = self._draft.with_sites(self.stream.origin(instructions))
+            self._draft.words[self.stream.code.starts[instructions]] = words
         if not self._pending:
             return self._draft
         stream = self.stream
