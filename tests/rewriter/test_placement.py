@@ -44,20 +44,20 @@ def test_near_site_becomes_a_branch_and_fill():
 @pytest.mark.parametrize(("beyond", "route"), [(0, "near"), (1, "far")])
 def test_branch_back_is_used_to_its_limit(beyond, route):
     # A body is longer than its site, so the way back always meets its limit before the way out.
-    # The branch back spans two v_nop, s_endpgm, the padding, five words of body and itself.
-    result, _ = checked(build(padded(f"{SITE}\n{nops(2)}", 32768 - 9 + beyond)))
+    # The branch back spans two v_nop, s_endpgm, the padding, four words of body and itself.
+    result, _ = checked(build(padded(f"{SITE}\n{nops(2)}", 32768 - 8 + beyond)))
     assert routes(result) == [route]
 
 
 @pytest.mark.parametrize(("beyond", "route"), [(0, "near"), (1, "far")])
 def test_shared_trampoline_is_near_up_to_the_limit(beyond, route):
-    result, path = checked(build(padded(f"{SITE}\n{SITE}\n{nops(2)}", 32768 - 14 + beyond)))
+    result, path = checked(build(padded(f"{SITE}\n{SITE}\n{nops(2)}", 32768 - 12 + beyond)))
     assert routes(result) == [route] * 2
     assert (names(path) == ["s_branch"] * 2) == (route == "near")
 
 
 def test_far_sites_do_not_push_a_near_one_out_of_reach():
-    source = padded(f".rept 50\n{SITE}\n{nops(20)}\n.endr\n{SITE}\n{nops(2)}", 32768 - 9)
+    source = padded(f".rept 50\n{SITE}\n{nops(20)}\n.endr\n{SITE}\n{nops(2)}", 32768 - 8)
     assert routes(checked(build(source))[0]) == ["far"] * 50 + ["near"]
 
 
@@ -126,7 +126,7 @@ def test_pool_beyond_a_large_bss(size):
 
 def test_pool_that_straddles_2_gib():
     data = build(f"{nops(200)}\n.rept 3000\n{SITE}\n{LABEL}\n.endr\ns_endpgm", bss=8)
-    size = (1 << 31) - symbols(data)["bss"]["st_value"] - 148_000
+    size = (1 << 31) - symbols(data)["bss"]["st_value"] - 136_000
     assert max(checked(with_bss_of(data, size))[1].addresses) > 1 << 31
 
 

@@ -36,8 +36,8 @@ def is_harmless(words, bit):
             return after.name == "s_wait_idle" or (bit < 16 and not after.operands[0] & 0x1C)
         case "v_nop":  # has no operands, so their fields mean nothing
             return after.name == "v_nop"
-        # It repeats an earlier wait, or follows a tensor load, or a WMMA outside expert mode.
-        case "s_wait_xcnt" | "s_wait_alu":
+        # It repeats an earlier wait, or follows a DS split, or a WMMA outside expert mode.
+        case "s_wait_xcnt" | "s_wait_alu" | "s_wait_dscnt":
             is_wait = after.name.startswith(("s_wait_", "s_delay_alu", "s_nop"))
             # These make it write SCC, v226 or s8, which nothing reads.
             return is_wait or bit in (23, 31) or str(after) == "s_sext_i32_i16 s8, 31"
