@@ -10,6 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,7 +95,11 @@ COMPILED = {
 }
 
 
-def build_gemm(name: str, gemm: Gemm) -> dict[str, Any]:
+def save_object(name: str, kernel: Any) -> None:
+    (OBJECTS / f"{name}.co").write_bytes(kernel.asm["hsaco"])
+
+
+def build_gemm(name: str, gemm: Gemm, save: Callable[[str, Any], None] = save_object) -> dict[str, Any]:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
@@ -109,7 +115,7 @@ def build_gemm(name: str, gemm: Gemm) -> dict[str, Any]:
     hints = {(list(arguments).index(argument),): [["tt.divisibility", 16]] for argument in aligned}
     source = ASTSource(function, arguments | dict.fromkeys(constants, "constexpr"), constants, hints)
     kernel = triton.compile(source, target=GPUTarget("hip", "gfx1250", 32), options={"num_warps": gemm.waves})
-    (OBJECTS / f"{name}.co").write_bytes(kernel.asm["hsaco"])
+    save(name, kernel)
     return {
         "source": "gemm.py",
         "processor": "gfx1250",
@@ -120,7 +126,7 @@ def build_gemm(name: str, gemm: Gemm) -> dict[str, Any]:
     }
 
 
-def build_gluon(name: str, gluon: Gluon) -> dict[str, Any]:
+def build_gluon(name: str, gluon: Gluon, save: Callable[[str, Any], None] = save_object) -> dict[str, Any]:
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.experimental.gluon._runtime import GluonASTSource
@@ -132,7 +138,7 @@ def build_gluon(name: str, gluon: Gluon) -> dict[str, Any]:
     source = GluonASTSource(function, signature, gluon.constants, hints)
     options = {"num_warps": gluon.waves, "num_ctas": gluon.cluster}
     kernel = triton.compile(source, target=GPUTarget("hip", "gfx1250", 32), options=options)
-    (OBJECTS / f"{name}.co").write_bytes(kernel.asm["hsaco"])
+    save(name, kernel)
     return {
         "source": f"{gluon.module}.py",
         "processor": "gfx1250",
@@ -160,16 +166,26 @@ def build_with_clang(name: str, compiled: Compiled) -> dict[str, Any]:
     }
 
 
-def main() -> None:
+@contextmanager
+def triton_sources() -> Iterator[None]:
     sys.path.insert(0, str(OBJECTS))
-    entries = {name: build_with_clang(name, compiled) for name, compiled in COMPILED.items()}
     with tempfile.TemporaryDirectory() as cache:
         # Line tables would hold the absolute path of the source.
         os.environ.update(TRITON_CACHE_DIR=cache, TRITON_DISABLE_LINE_INFO="1", TRITON_DEFAULT_FP_FUSION="0")
+        yield
+
+
+def write_manifest(folder: Path, entries: dict[str, Any]) -> None:
+    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items()))
+    (folder / "manifest.json").write_text(f'{{"format": 1, "objects": {{\n{rows}\n}}}}\n')
+
+
+def main() -> None:
+    entries = {name: build_with_clang(name, compiled) for name, compiled in COMPILED.items()}
+    with triton_sources():
         entries |= {name: build_gemm(name, gemm) for name, gemm in GEMMS.items()}
         entries |= {name: build_gluon(name, gluon) for name, gluon in GLUON.items()}
-    rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(entry)}" for name, entry in sorted(entries.items()))
-    (OBJECTS / "manifest.json").write_text(f'{{"format": 1, "objects": {{\n{rows}\n}}}}\n')
+    write_manifest(OBJECTS, entries)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Instructions as the launcher runs them: each is decoded and classified once."""
 
 import re
+from functools import reduce
+from operator import or_
 
 from hotswap.elf import CodeObject
 from hotswap.emulator.memory import Region
@@ -42,6 +44,7 @@ class Step:
         self.takes_sure_time = not TAKES_NO_SURE_TIME[instruction.opcode.id]
         steppings = ("a0", "b0") if self.unit is Unit.MATRIX else ()
         self.matrix_cycles = {stepping: matrix_cycles(instruction, stepping) for stepping in steppings}
+        self.factors = _factors(instruction) if self.unit is Unit.MATRIX else 0
         # A scale prefix counts as an instruction of its own.
         self.va_vdst_count = 2 if instruction.opcode.format is Format.VOP3PX2 else 1
         self.counters = self._counters()
@@ -107,6 +110,12 @@ def first_register(registers: int) -> str:
     """The name of the lowest register in a set."""
     number = (registers & -registers).bit_length() - 1
     return f"s{number}" if number < SGPR_SELECTORS else f"v{(number - SGPR_SELECTORS) % VGPR_COUNT}"
+
+
+def _factors(instruction: Instruction) -> int:
+    """The VGPRs of a matrix instruction's A, B and sparse index. LLVM keeps no distance for C or a scale."""
+    names = ("src0", "src1", "src2") if instruction.name.startswith("v_swmmac") else ("src0", "src1")
+    return reduce(or_, (instruction.vgpr(name).mask for name in names))
 
 
 def _vector_halves(instruction: Instruction) -> tuple[int, int]:

@@ -117,6 +117,7 @@ A0_ONLY = {
     "scalar scratch base": ("scratch base", "s_mov_b64 s[4:5], src_flat_scratch_base_%s", "hi", "lo"),
     "vector scratch base": ("scratch base", "v_mov_b64 v[2:3], %s", "src_flat_scratch_base_lo", "s[2:3]"),
     "MODE": ("two v_nop", f"%s\ns_branch next\nnext:\n{SET_MODE}", nops(1), nops(2)),
+    "bit 0 of MODE": ("two v_nop", "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, %s, 1), 0", 0, 23),
     "result read": ("1 more v_nop", f"{F16}\n%s\ns_branch next\nnext:\nv_mov_b32 v2, v9", nops(3), nops(4)),
     "input overwritten": ("4 more v_nop", f"{F16}\ns_nop 7\nv_mov_b32 %s, 0", "v16", "v32"),
     "result multiplied": (

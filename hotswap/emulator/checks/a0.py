@@ -17,7 +17,8 @@ from hotswap.emulator.wave import (
     Wave,
     signed,
 )
-from hotswap.isa import M0, Constant, Instruction, Unit, Vgpr, slots_after
+from hotswap.isa import M0, Constant, Instruction, Unit, slots_after
+from hotswap.isa.hardware import FP16_OVFL_BIT
 
 _MULTICAST_MASK = 0xFFFF
 _NO_TIME_LIMIT = 0x8000
@@ -130,7 +131,12 @@ class A0:
             self._holds_pc = step.name not in ("s_branch", "s_set_pc_i64")
             return
         self._holds_pc = False
-        if step.writes_mode and self._has_begun and self._nops < _NOPS_BEFORE_MODE_WRITE:
+        if (
+            step.writes_mode
+            and self._has_begun
+            and self._nops < _NOPS_BEFORE_MODE_WRITE
+            and _needs_nops(step)
+        ):
             raise Fault("on A0 a write of MODE needs two v_nop directly before it")
         self._has_begun = True
         self._nops = self._nops + 1 if step.name == "v_nop" else 0
@@ -154,20 +160,19 @@ class A0:
         self._running = [running for running in self._running if running.matrix_slot > self._slot]
         reads, writes = step.effects.vector_reads, step.effects.vector_writes
         for earlier, valu_slot, matrix_slot in self._running:
-            result, inputs = earlier.effects.vector_writes, earlier.effects.vector_reads
+            result = earlier.effects.vector_writes
             if step.unit is Unit.MATRIX:
-                missing = matrix_slot - self._slot if reads & result and _factors(step) & result else 0
+                missing = matrix_slot - self._slot if step.factors & result else 0
             else:
-                missing = valu_slot - self._slot if (reads | writes) & result or writes & inputs else 0
+                missing = (
+                    valu_slot - self._slot if (reads | writes) & result or writes & earlier.factors else 0
+                )
             if missing > 0:
                 raise Fault(f"on A0 this needs {missing} more v_nop after {earlier.instruction}")
 
 
-def _factors(step: Step) -> int:
-    """What a matrix instruction reads, other than its accumulator, which is safe to chain through."""
-    accumulator = "vdst" if step.name.startswith("v_swmmac") else "src2"
-    registers = 0
-    for spec, operand in zip(step.instruction.opcode.operands, step.instruction.operands, strict=True):
-        if isinstance(operand, Vgpr) and spec.read and spec.name != accumulator:
-            registers |= operand.mask
-    return registers
+def _needs_nops(mode_write: Step) -> bool:
+    """LLVM pads a write of bit 0 alone, but not its writes of the floating-point fields up to FP16_OVFL."""
+    field = mode_write.instruction.immediate("simm16")
+    highest_bit = (field >> 6 & 31) + (field >> 11 & 31)
+    return not 0 < highest_bit <= FP16_OVFL_BIT
