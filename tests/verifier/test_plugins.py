@@ -27,6 +27,7 @@ RIGHT = [
     ("s_cmp_lt_u32 s2, s3", "s_cmp_gt_u32 s3, s2"),
     ("s_not_b32 s0, s2", "s_xor_b32 s0, s2, -1"),
     ("ds_load_b64 v[0:1], v2", ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:4", "s_wait_dscnt 0"]),
+    ("ds_load_b64 v[0:1], v2", ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:4"]),
 ]
 WRONG = [
     (ADD, "v_sub_nc_u32 v0, v1, v2"),
@@ -46,7 +47,7 @@ WRONG = [
     (LOAD + " th:TH_LOAD_NT", LOAD),
     (STORE, "s_nop 0"),
     (STORE, [STORE, STORE + " offset:4"]),
-    ("ds_load_b64 v[0:1], v2", ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:4"]),
+    ("ds_load_b64 v[0:1], v2", ["ds_load_b32 v0, v2", "ds_load_b32 v1, v2 offset:8"]),
     ("s_wait_loadcnt 0", "s_nop 0"),
     ("s_barrier_wait -1", "s_nop 0"),
     ("s_barrier_signal -1", "s_nop 0"),
