@@ -57,7 +57,7 @@ def test_the_tour_works_as_typed_after_the_first_command(tmp_path):
         "\n".join(script), shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "on A0" in done.stderr
+    assert "A0 has no fp8 or bf8 WMMA with K=128" in done.stderr
     assert done.stdout.splitlines()[-1] == tour.splitlines()[-1] == "[128.]"  # 128 products of 1.0
 
 

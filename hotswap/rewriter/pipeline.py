@@ -86,7 +86,16 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     edits = Edits(program, rules.active, options)
     if refused := edits.refused():
         raise Refused(refused)
-    placed = place(program, edits, editor, placement)
+    try:
+        placed = place(program, edits, editor, placement)
+    except Refused:
+        if options.policy != "compiler" or placement == "inline":
+            raise
+        # What was spared cannot move, and a trampoline may need its words.
+        edits = Edits(program, tuple(rule._replace(spares=None) for rule in rules.active), options)
+        if edits.refused():
+            raise
+        placed = place(program, edits, editor, placement)
     vgprs = needed_vgprs(program, edits.patched)
     editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 

@@ -74,6 +74,8 @@ class Rule(NamedTuple):
     fallback: Patch | None = None
     sieve: Sieve | None = None
     stream_pass: StreamPass | None = None
+    # Given a Program and the Options: the instructions that the policy `compiler` does not show the patch.
+    spares: Callable[[Any, Any], Indices] | None = None
 
 
 def rule(

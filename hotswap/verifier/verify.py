@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
 from hotswap.verifier.alignment import Alignment, Progress
+from hotswap.verifier.fitness.clauses import changed_clauses
 from hotswap.verifier.fitness.completion import unfinished_wmmas
 from hotswap.verifier.fitness.fences import weak_fences
 from hotswap.verifier.fitness.hazards import missed_hazards
@@ -50,7 +51,9 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += missed_hazards(new)
     failures += unfinished_wmmas(new)
     failures += masks_changed_early(new)
-    failures += new_hazards(old, new, Origins(len(new.image), alignment.runs, [*alignment.changes.items()]))
+    origins = Origins(len(new.image), alignment.runs, [*alignment.changes.items()])
+    failures += new_hazards(old, new, origins)
+    failures += changed_clauses(old, new, origins)
     sites = sum(not change.is_kept for change in alignment.changes.values())
     unchecked = [*alignment.unchecked, *_changed_in_doubt(old, after)]
     return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(unchecked)), sites)

@@ -35,7 +35,8 @@ def test_rewritten_object_can_be_compared(placement, capsys):
 @each_placement
 def test_reader_of_a_stored_report_can_read_a_new_one(placement):
     stored = json.loads((RELEASED / f"reverse.{placement}.json").read_text())
-    report = json.loads(json.dumps(hotswap.rewrite(ORIGINAL, placement=placement).report))
+    result = hotswap.rewrite(ORIGINAL, placement=placement, policy="cautious")  # as the release rewrote it
+    report = json.loads(json.dumps(result.report))
     assert set(keys("report", stored)) - set(keys("report", report)) == set()
     assert report["format"] == stored["format"]
     sites = {(site["kernel"], site["address"], site["rule"]) for site in report["sites"]}

@@ -144,7 +144,8 @@ KERNELS = {
     ),
     "barrier": _on_bits("s_barrier_signal_isfirst -3", "s_barrier_wait -3", "s_cmp_eq_u32 0, 0"),
     "clause": Kernel(
-        ["s_clause 1", "global_load_b32 v4, v1, s[4:5]", "global_load_b32 v5, v1, s[4:5] offset:4"]
+        ["s_clause 1", "global_load_b32 v4, v1, s[4:5]", "global_load_b32 v5, v1, s[4:5] offset:4"],
+        options=(("policy", "cautious"),),
     ),
     "mode": _e5m3("s_setreg_imm32_b32 hwreg(1, 0, 8), 5", "s_nop 0", "v_cvt_f32_u32 v4, v8"),
     "e5m3 pair": _e5m3(PARTIAL, "v_cvt_pk_fp8_f32 v4, v5, v6 clamp"),

@@ -1,6 +1,7 @@
 import pytest
 
-from support.trace import assert_kept, assert_rewrites, nops
+import hotswap
+from support.trace import assert_kept, assert_rewrites, kernel, nops
 
 WRITE = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"
 
@@ -8,7 +9,7 @@ WRITE = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"
 @pytest.mark.parametrize("write", [WRITE, "s_setreg_b32 hwreg(HW_REG_WAVE_MODE, 0, 4), s0"])
 @pytest.mark.parametrize("present", [0, 1, 2, 3])
 def test_nops_are_topped_up_to_two(write, present):
-    assert_rewrites([nops(present), write], [nops(max(present, 2)), write])
+    assert_rewrites([nops(present), write], [nops(max(present, 2)), write], policy="cautious")
 
 
 @pytest.mark.parametrize("other", ["s_nop 1", "v_mov_b32 v0, 0"])
@@ -26,7 +27,25 @@ def test_nops_before_the_only_jump_to_the_write_count():
 
 
 def test_each_of_two_writes_is_padded():
-    assert_rewrites([WRITE, WRITE], [nops(2), WRITE] * 2)
+    assert_rewrites([WRITE, WRITE], [nops(2), WRITE] * 2, policy="cautious")
+
+
+def test_write_that_opens_a_kernel_is_not_padded():
+    assert_kept(WRITE)
+    assert_rewrites([WRITE, WRITE], [WRITE, nops(2), WRITE])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [["again:", WRITE, "s_cbranch_scc1 again"], ["s_nop 0", WRITE], ["v_nop", WRITE]],
+    ids=["loop", "second", "half padded"],
+)
+def test_write_that_anything_can_run_before_needs_its_padding(source):
+    original = kernel(source)
+    assert "two v_nop" in str(hotswap.verify(original, original).failures)
+    result = hotswap.rewrite(original)
+    assert result.counts == {"mode-write": 1}
+    assert hotswap.verify(original, result.data).ok
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,9 @@ def test_kernel_is_refused_for_a_true_reason_or_runs_the_same(seed, placement):
 def test_most_kernels_are_rewritten_and_every_rule_and_route_occurs(placement):
     outcomes, sites = Counter(), []
     for case in map(generate, DEFAULT_SEEDS):
+        options = {"placement": placement, **case.choices, "policy": "cautious"}  # no clause here is touched
         try:
-            found = hotswap.rewrite(case.build(), placement=placement, **case.choices).report["sites"]
+            found = hotswap.rewrite(case.build(), **options).report["sites"]
         except hotswap.Refused:
             outcomes["refused"] += 1
         else:

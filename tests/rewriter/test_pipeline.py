@@ -82,7 +82,7 @@ def test_report_lists_each_site():
 
 
 def test_report_says_when_a_site_stays_in_place():
-    assert routes(rewrite(build(CLAUSE))) == ["in-place"]
+    assert routes(rewrite(build(CLAUSE), policy="cautious")) == ["in-place"]
 
 
 def test_report_counts_what_each_kernel_gains():

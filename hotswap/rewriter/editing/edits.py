@@ -8,7 +8,7 @@ from hotswap.errors import RefusedSite
 from hotswap.isa import UNITS, Unit
 from hotswap.options import Options
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Indices, find, flagged, indices
+from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices
 from hotswap.rewriter.editing.workbench import Workbench
 from hotswap.rewriter.patching.memo import Patched, patcher
 from hotswap.rewriter.rule import Rule
@@ -24,6 +24,7 @@ class Edits:
         passes = {rule.name: rule.stream_pass for rule in rules if rule.stream_pass}
         for name in sorted(passes, key=lambda name: passes[name].stage):
             found[name] = passes[name].run(bench)
+        found["clause"] = distinct(found.get("clause", indices()), bench.remove_touched_clauses())
         self.draft = bench.finish()
         self.jumps: Indices = bench.jumps  # those that placement must replace
         self._refused_by_passes = bench.refused

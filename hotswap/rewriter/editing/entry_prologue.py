@@ -2,11 +2,9 @@
 
 from itertools import dropwhile
 
-import numpy as np
-
 from hotswap.isa import decode
-from hotswap.isa.hardware import S_NOP, V_NOP
-from hotswap.rewriter.analysis.clauses import IS_CLAUSE
+from hotswap.isa.hardware import V_NOP
+from hotswap.rewriter.analysis.entries import may_run_again
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import distinct, indices
 from hotswap.rewriter.editing.coordinates import Originals
@@ -24,7 +22,7 @@ LONGEST_START = 12  # instructions: a prologue, after writes of MODE and their p
     stage=Stage.CODE,
     summary="Starts each kernel with an unclaused vector memory instruction, as newer compilers do",
     exact=True,
-    evidence="An option of AMD's first rewriter, for both steppings; perhaps needless once clauses are gone",
+    evidence="An option of AMD's first rewriter, for both steppings",
     default=False,
 )
 def add(bench: Workbench) -> Originals:
@@ -32,16 +30,12 @@ def add(bench: Workbench) -> Originals:
     entries = distinct(program.functions.firsts[program.functions.of_kernels])
     reachable = entries[program.flow.reachable[entries]].tolist()
     sites = indices([entry for entry in reachable if not _has_prologue(program, entry)])
-    flow = program.flow
     # A prologue that can run again must leave the pair alone, and so may one that would only zero it twice.
-    keeps_pair = np.isin(sites, np.concatenate([flow.targets, flow.taken, flow.opaque_instructions]))
-    keeps_pair |= flow.reachable[sites - 1] & flow.falls[sites - 1]
+    keeps_pair = may_run_again(program, sites)
     keeps_pair |= program.code.words[program.code.starts[sites]] == ZERO_PAIR[0]
     for form, chosen in ((CURRENT, sites[~keeps_pair]), (WRITING_NOTHING, sites[keeps_pair])):
         words = [word for instruction in form for word in instruction]
         bench.prepend(Originals(chosen), words)
-        # A trampoline would part an opening s_clause from its members.
-        bench.overwrite(Originals(chosen[IS_CLAUSE[program.code.opcodes[chosen]]]), len(words), S_NOP)
     return Originals(sites)
 
 

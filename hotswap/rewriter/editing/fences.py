@@ -13,8 +13,7 @@ from itertools import dropwhile
 import numpy as np
 
 from hotswap.isa import Instruction, decode, encode, op, opcode_mask
-from hotswap.isa.hardware import S_NOP, Scope
-from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
+from hotswap.isa.hardware import Scope
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Indices, distinct, indices
 from hotswap.rewriter.editing.coordinates import Drafted, Originals
@@ -150,14 +149,4 @@ def _add(bench: Workbench, additions: dict[int, Addition]) -> Originals:
             groups.setdefault(addition, []).append(index)
     for addition, group in groups.items():
         bench.prepend(Originals(indices(group)), [word for each in addition for word in encode(each)])
-    sites = Originals(distinct(NO_SITES, *map(indices, groups.values())))
-    _remove_clauses(bench, sites)
-    return sites
-
-
-def _remove_clauses(bench: Workbench, sites: Originals) -> None:
-    """No wait may stand in a clause, even with the rule `clause` off."""
-    members, clauses = clause_members(bench.program, bench.program.flow.select(IS_CLAUSE))
-    left = np.setdiff1d(clauses[np.isin(members, sites)], bench.patched.sites)
-    if len(left):
-        bench.amend(Drafted(bench.stream.first_of(left)), 0, S_NOP)
+    return Originals(distinct(NO_SITES, *map(indices, groups.values())))

@@ -15,10 +15,12 @@ import numpy as np
 
 from hotswap.errors import RefusedSite
 from hotswap.isa import scan
-from hotswap.isa.hardware import V_NOP
+from hotswap.isa.hardware import S_NOP, V_NOP
 from hotswap.options import Options
+from hotswap.rewriter.analysis.clauses import IS_CLAUSE, touched_clauses
+from hotswap.rewriter.analysis.followers import bound_to
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, indices
+from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, find, indices
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
 from hotswap.rewriter.editing.draft import Draft, Insertions
 from hotswap.rewriter.editing.stream import Stream
@@ -29,7 +31,7 @@ NO_SITES = Originals(indices())
 
 
 class Stage(IntEnum):
-    CODE = 0  # adds instructions that later passes must see, with `prepend`, `overwrite` and `amend`
+    CODE = 0  # adds instructions that later passes must see, with `prepend` and `amend`
     PADDING = 1  # fills gaps to keep instructions apart
     WAITS = 2  # fills gaps with waits, knowing where the padding goes
     SEAMS = 3  # fills gaps, knowing every instruction that grows
@@ -87,11 +89,6 @@ class Workbench:
         self._redraft(self._draft.with_insertions(*(Insertions(w, positions, once, sites) for w in words)))
         self._added_opcodes.update(scan(np.array(words, np.uint32), indices()).opcodes.tolist())
 
-    def overwrite(self, sites: Originals, offset: int, word: int) -> None:
-        """Change the one-word instruction that lies `offset` words into the edit at each site."""
-        self._draft.words[self._draft.position(self.program.code.starts[sites]) + offset] = word
-        self._redraft(self._draft)
-
     def amend(self, instructions: Drafted, offset: int, words: Words | int) -> None:
         """Change one word of each instruction, whether original or generated. Its length must stay."""
         draft = self._draft.with_sites(self.stream.origin(instructions))
@@ -136,6 +133,22 @@ class Workbench:
 
     def refuse(self, sites: Originals, reason: str, rule: Rule) -> None:
         self.refused += [self.program.flow.refusal(index, reason, rule.name) for index in sites.tolist()]
+
+    def remove_touched_clauses(self) -> Originals:
+        """After the last pass. A clause with an edit inside can fault, whichever rules are on."""
+        program, patched = self.program, self.patched
+        clauses = program.flow.select(IS_CLAUSE)
+        replaced = patched.sites[patched.each([len(outcome.words) for outcome in patched.outcomes]) > 0]
+        clauses = clauses[find(replaced, clauses) < 0]
+        if not len(clauses):
+            return NO_SITES
+        retouched = [self.stream.origin(instructions) for instructions, _ in self._retouched]
+        edited = distinct(self._draft.sites, self.jumps, self.grown(), *retouched)
+        touched = touched_clauses(program, clauses, bound_to(program, edited) if len(edited) else edited)
+        # Until the gaps are filled, an instruction that no patch replaced is the end of its own edit.
+        self._draft = self._draft.with_sites(touched)
+        self._draft.words[self._draft.position(program.code.starts[touched] + 1) - 1] = S_NOP
+        return Originals(touched)
 
     def finish(self) -> Draft:
         """The draft with the gaps filled."""

@@ -16,9 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.isa import OPCODE_NAMES
-from hotswap.isa.hardware import S_NOP
 from hotswap.options import Options
-from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices
 from hotswap.rewriter.patching.apply import Outcome, Question, Rules, Visit, sift
@@ -30,7 +28,6 @@ MEMO_LIMIT = 200_000
 ROOT = np.dtype([("words", np.uint32, LONGEST_INSTRUCTION), ("modes", np.uint32), ("is_expert", np.bool_)])
 AS_BYTES = np.dtype((np.void, ROOT.itemsize))
 NO_MATCH = Outcome()
-BROKEN_CLAUSE = Outcome(("clause",), (S_NOP,))
 
 
 class Patched(NamedTuple):
@@ -71,12 +68,12 @@ class Patcher:
         kind_of = {identity: kind for kind, identity in enumerate(by_identity)}
         outcomes, kinds = list(by_identity.values()), indices(list(map(kind_of.__getitem__, map(id, steps))))
         matters = np.array([outcome != NO_MATCH for outcome in outcomes], np.bool_)[kinds]
-        return _without_broken_clauses(program, Patched(sites[matters], kinds[matters], outcomes))
+        return Patched(sites[matters], kinds[matters], outcomes)
 
     def _candidates(self, program: Program) -> Indices:
         code, sites = program.code, program.flow.select(self._opcodes)
         opcodes = code.opcodes[sites]
-        chosen = [indices()]
+        chosen, options = [indices()], self._rules.options
         present = flagged(opcodes, len(OPCODE_NAMES))
         for rule, mask in self._rules.masks:
             if (mask & present).any():
@@ -84,6 +81,8 @@ class Patcher:
                 if rule.sieve:
                     starts = code.starts[found]
                     found = found[sift(rule, code.words[starts], code.words[starts + 1])]
+                if rule.spares and options.policy == "compiler":
+                    found = found[find(rule.spares(program, options), found) < 0]
                 chosen.append(found)
         return distinct(*chosen)
 
@@ -118,14 +117,3 @@ def _roots(program: Program, sites: Indices) -> NDArray[np.void]:
     roots["modes"] = program.modes.before(sites)
     roots["is_expert"] = program.modes.may_be_expert(sites)
     return roots
-
-
-def _without_broken_clauses(program: Program, patched: Patched) -> Patched:
-    """A clause with a rewritten member can fault, so it goes even when the rule for clauses is turned off."""
-    clauses = program.flow.select(IS_CLAUSE)
-    members, owners = clause_members(program, clauses[find(patched.sites, clauses) < 0])
-    edited = patched.sites[patched.each([len(outcome.words) for outcome in patched.outcomes]) > 0]
-    broken = distinct(owners[find(edited, members) >= 0])
-    at = np.searchsorted(patched.sites, broken)
-    kinds = np.insert(patched.kinds, at, len(patched.outcomes))
-    return Patched(np.insert(patched.sites, at, broken), kinds, [*patched.outcomes, BROKEN_CLAUSE])

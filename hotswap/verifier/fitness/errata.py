@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from hotswap.emulator.wave import Fault, Wave
 from hotswap.isa import M0, Code, Constant, Instruction, Sgpr, Unit, encode, opcode_mask
 from hotswap.isa.hardware import HW_REG_WAVE_MODE
-from hotswap.verifier.fitness.history import follows_nops, low_half_is_cleared
+from hotswap.verifier.fitness.history import follows_nops, low_half_is_cleared, starts_wave
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import Kind
 from hotswap.verifier.reading.modes import register_field
@@ -73,7 +73,9 @@ def _may_name_base(code: Code, rows: Rows) -> NDArray[np.bool_]:
 
 def _writes_mode_without_nops(control: Control, index: int) -> bool:
     register, _ = register_field(control.image.words(index)[0])
-    return register == HW_REG_WAVE_MODE and not follows_nops(control, index, 2)
+    return register == HW_REG_WAVE_MODE and not (
+        starts_wave(control, index) or follows_nops(control, index, 2)
+    )
 
 
 def _may_multicast(control: Control, index: int) -> bool:

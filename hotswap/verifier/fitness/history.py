@@ -23,6 +23,12 @@ def just_before(control: Control, index: int) -> set[int] | None:
     return found
 
 
+def starts_wave(control: Control, index: int) -> bool:
+    """Whether only a dispatch leads to the instruction."""
+    may_be_target = index in control.taken or index in control.opaque
+    return index in control.kernels and not may_be_target and not control.predecessors(index)
+
+
 def follows_nops(control: Control, index: int, count: int) -> bool:
     earlier = just_before(control, index) if count else set()
     return earlier is not None and all(

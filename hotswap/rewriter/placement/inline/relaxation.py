@@ -12,6 +12,7 @@ import numpy as np
 from hotswap.isa.hardware import S_CODE_END, S_NOP
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.control.transfers import Transfer
+from hotswap.rewriter.analysis.entries import opening_writes
 from hotswap.rewriter.analysis.followers import leaders
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, ranges
@@ -140,5 +141,5 @@ class Spaced:
         inside = flagged(clause_members(program, kept)[0], len(flow.code))
         for found in flow.sequences:
             inside[found.start + 1 : max(found.transfer or 0, *found.steps, *found.prefetches, 0) + 1] = True
-        inside[leaders(program) + 1] = True
+        inside[leaders(program) + 1] = inside[opening_writes(program)] = True
         return inside

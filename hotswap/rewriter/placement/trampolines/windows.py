@@ -15,6 +15,7 @@ import numpy as np
 
 from hotswap.rewriter.analysis.clauses import IS_CLAUSE, clause_members
 from hotswap.rewriter.analysis.control.transfers import Transfer
+from hotswap.rewriter.analysis.entries import opening_writes
 from hotswap.rewriter.analysis.followers import bound_to, leaders
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import USABLE, aligned_runs
@@ -73,6 +74,7 @@ def _movable(program: Program, draft: Draft, is_inline: Flags) -> Flags:
     clauses = flow.select(IS_CLAUSE)
     kept = clauses[find(draft.sites, clauses) < 0]
     movable[kept] = movable[clause_members(program, kept)[0]] = False
+    movable[opening_writes(program)] = False  # after a jump, one of MODE would need padding
     firsts = leaders(program)
     movable[firsts] = movable[firsts + 1] = False
     return movable
