@@ -49,6 +49,11 @@ def _wmma(text, *more, addend="f32", size=8, **options):
     return Kernel([text, ["v_nop"] * 4, *more], inputs, (8, size), vgprs=96, **options)
 
 
+def _timed(*body):
+    start = ["ds_store_b32 v2, v47", SETTLE, EXPERT]
+    return _wmma([start, *body])
+
+
 def _on_bits(*body, **options):
     return Kernel(list(body), ((4, 4, "bits"),), **options)
 
@@ -67,6 +72,10 @@ TENSOR = [
 ]
 RELEASE = ["s_wait_storecnt 0", "global_store_b32 v2, v4, s[6:7] offset:1024 scope:SCOPE_DEV"]
 TWO_LOADS = "ds_load_2addr_b32 v[4:5], v2 offset0:1 offset1:6"
+K64 = "v_wmma_f32_16x16x64_fp8_fp8 v[8:15], v[24:31], v[40:47], v[8:15]"
+UNRELATED = "v_wmma_f32_16x16x32_f16 v[56:63], v[32:39], v[48:55], 0"
+B0_TIME = ["s_mov_b32 s3, 0"] * 16
+READ_BACK = [SETTLE, ["v_nop"] * 4, "ds_load_b128 v[12:15], v1"]
 
 KERNELS = {
     "k128": _wmma(
@@ -97,6 +106,13 @@ KERNELS = {
         ["v_wmma_f32_16x16x64_fp8_fp8 v[8:15], v[16:23], v[24:31], 0", "v_nop", "v_mov_b32 v9, v8"],
         ((16, 16, "factor"),),
         (8, 4),
+    ),
+    # Each of these leaves time enough for B0 alone.
+    "pending result": _timed(K64, B0_TIME, "ds_store_b128 v1, v[8:11]", READ_BACK),
+    "pending input": _timed(K64, [UNRELATED] * 3, "global_load_b128 v[24:27], v1, s[4:5]"),
+    "pending in a loop": _timed(
+        ["s_mov_b32 s2, 2", "again: s_sub_co_u32 s2, s2, 1", "ds_load_b32 v47, v2", "s_wait_dscnt 0"],
+        [K64, [UNRELATED] * 3, "s_cmp_lg_u32 s2, 0", "s_cbranch_scc1 again"],
     ),
     "banks": Kernel(
         [
