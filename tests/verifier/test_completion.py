@@ -1,5 +1,7 @@
 """Which waits must lie between a low-precision WMMA and a memory instruction, in hand-written pairs."""
 
+import random
+
 import pytest
 
 import hotswap
@@ -125,3 +127,30 @@ def test_halves_of_a_split_need_no_wait_between_them():
     assert reasons([whole, REFILL], [halves, wait(1), REFILL]) == ""
     assert "va_vdst(1)" in reasons([whole, REFILL], [halves, wait(2), REFILL])
     assert "va_vdst(0)" in reasons([whole, STORE], [halves, wait(1), STORE])
+
+
+def random_program(seed):
+    """Blocks that branch anywhere, and a function that some of them call."""
+    chance = random.Random(seed)
+    whole = "v_wmma_f32_16x16x128_fp8_fp8 v[64:71], v[8:23], v[40:55], v[64:71]"
+    parts = [WMMA, WMMA, OTHER, OTHER, SCALED, whole, STORE, REFILL, [CYCLE] * 9, wait(1), wait(3)]
+    parts += ["ds_store_b32 v60, v64", "ds_load_2addr_b32 v[48:49], v60 offset1:1"]
+
+    def block():
+        return chance.choices(parts, k=chance.randrange(6))
+
+    def transfer():
+        return chance.choice(
+            [f"s_cbranch_scc1 block{chance.randrange(5)}"] * 3 + ["s_call_i64 s[30:31], callee"]
+        )
+
+    blocks = [[f"block{number}:", block(), transfer()] for number in range(5)]
+    return lines(EXPERT, blocks, "s_endpgm", "callee:", block(), "s_set_pc_i64 s[30:31]")
+
+
+@pytest.mark.parametrize("placement", ["inline", "trampoline"])
+def test_rewriter_and_verifier_agree_on_random_programs(placement):
+    for seed in range(20):
+        original = build(random_program(seed), vgprs=96, sgprs=40)
+        found = hotswap.verify(original, hotswap.rewrite(original, placement=placement).data)
+        assert (seed, found.failures + found.unchecked) == (seed, ())
