@@ -62,7 +62,7 @@ class Iree(NamedTuple):
             run_iree(
                 "iree-compile", module, "--iree-hal-target-device=hip", "--iree-rocm-target=gfx1250", *dumps
             )
-            (binary,), (ir,) = Path(folder).glob("*.hsaco"), Path(folder).glob("*.optimized.ll")
+            (binary,), (ir,) = Path(folder).glob("*.hsaco"), Path(folder).glob("*.linked.ll")
             return Built(binary.read_bytes(), ir.read_text())
 
 

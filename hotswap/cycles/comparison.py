@@ -111,7 +111,7 @@ def _conditions(walk: Walk) -> list[int]:
 
 
 def _importance(loop: Comparison) -> tuple[bool, int, int]:
-    blocks, way = loop.original.blocks, loop.original.way
+    blocks, way = loop.original.blocks, loop.original.way.blocks
     return not loop.holds_matrix_loop, loop.original.matrix_cycles, sum(blocks.weights[each] for each in way)
 
 

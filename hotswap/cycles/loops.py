@@ -16,6 +16,11 @@ class Turn(NamedTuple):
     is_taken: bool
 
 
+class Way(NamedTuple):
+    blocks: list[int]
+    is_taken: list[bool]  # for each, whether it is left by a conditional branch that is taken
+
+
 class Loop(NamedTuple):
     header: int
     turns: list[Turn]
@@ -58,12 +63,15 @@ class Walk:
                 if onward[block] != NOWHERE:
                     stack.append((block, onward[block]))
 
-    def follow(self, turns: list[Turn], *, is_loop: bool) -> list[int]:
+    def follow(self, turns: list[Turn], *, is_loop: bool) -> Way:
         """The blocks on a way, from its loop's header or from the entry. Inner loops are stepped over."""
         onward, taken, conditions = self.blocks.onward, self.blocks.taken, self.blocks.conditions
         edges = [] if is_loop else [(NOWHERE, self.entry)]
+        taken_forks = set()
         for turn in turns:
             fork = self.forks[turn.fork]
+            if turn.is_taken:
+                taken_forks.add(fork)
             edges.append((fork, taken[fork] if turn.is_taken else onward[fork]))
         way: list[int] = []
         header_at = None
@@ -78,7 +86,9 @@ class Walk:
                 if conditions[block]:
                     break
                 source, block = block, onward[block]
-        return way[header_at:] + way[:header_at] if header_at else way
+        if header_at:
+            way = way[header_at:] + way[:header_at]
+        return Way(way, [block in taken_forks for block in way])
 
 
 class Nest:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.cycles.blocks import Blocks
+from hotswap.cycles.loops import Way
 from hotswap.cycles.steps import steps_of
 from hotswap.cycles.wave import Step, finishing_times
 from hotswap.isa import Instruction, decode
@@ -35,17 +36,17 @@ class Line(NamedTuple):
 @dataclass
 class Pass:
     blocks: Blocks
-    way: list[int]
+    way: Way
     is_loop: bool
     cycles: Range = Range(0, 0)  # noqa: RUF009 (a tuple, which nothing can change)
 
     @property
     def matrix_cycles(self) -> int:
         """For how long it keeps the matrix unit busy."""
-        return sum(self.blocks.matrix_cycles[block] for block in self.way)
+        return sum(self.blocks.matrix_cycles[block] for block in self.way.blocks)
 
     def instructions(self) -> Indices:
-        return self.blocks.instructions(indices(self.way))[0]
+        return self.blocks.instructions(indices(self.way.blocks))[0]
 
     def lines(self) -> list[Line]:
         """Each instruction as it runs. Their stalls, and one cycle each, add up to `cycles`."""
@@ -83,25 +84,22 @@ def _times(steps: list[Step], has_matrix: bool = True) -> tuple[list[int], list[
     return fast, finishing_times(steps, SLOW_FACTOR) if has_matrix else fast
 
 
-def _joined(ways: list[list[int]]) -> tuple[Indices, Indices]:
-    return indices(list(chain.from_iterable(ways))), offsets(indices([len(way) for way in ways]))
-
-
-def _taken(way: Indices, bounds: Indices) -> Flags:
-    """Whether control goes from each block to another than the next. After its last, a way starts again."""
-    following = np.roll(way, -1)
-    is_filled = np.diff(bounds) > 0
-    following[bounds[1:][is_filled] - 1] = way[bounds[:-1][is_filled]]
-    is_taken: Flags = following != way + 1
-    return is_taken
+def _joined(ways: list[Way]) -> tuple[Indices, Flags, Indices]:
+    """Both columns end to end, and where each way starts, then the total."""
+    return (
+        np.fromiter(chain.from_iterable(way.blocks for way in ways), np.int64),
+        np.fromiter(chain.from_iterable(way.is_taken for way in ways), np.bool_),
+        offsets(indices([len(way.blocks) for way in ways])),
+    )
 
 
 def _lay_out(blocks: Blocks, passes: Sequence[Pass]) -> tuple[Indices, Flags, Indices]:
     """The arguments of `steps_of`. A loop runs twice, so that what one pass leaves in flight counts."""
-    way, bounds = _joined([each.way * 2 if each.is_loop else each.way for each in passes])
+    twice = [Way(p.way.blocks * 2, p.way.is_taken * 2) if p.is_loop else p.way for p in passes]
+    way, is_left_by_branch, bounds = _joined(twice)
     run, starts = blocks.instructions(way)
     is_taken = np.zeros(len(run), np.bool_)
-    is_taken[starts[1:] - 1] = _taken(way, bounds)
+    is_taken[starts[1:] - 1] = is_left_by_branch
     return run, is_taken, starts[bounds]
 
 
@@ -109,14 +107,14 @@ def _contents(blocks: Blocks, passes: Sequence[Pass]) -> list[tuple[bool, bytes]
     """All that the price of each depends on: for each block its words, its bank mode and how it is left."""
     program = blocks.program
     code, graph = program.code, program.graph
-    way, bounds = _joined([each.way for each in passes])
+    way, is_left_by_branch, bounds = _joined([each.way for each in passes])
     firsts, lasts = graph.firsts[way], graph.ends[way] - 1
     sizes = code.starts[lasts] + code.lengths[lasts] - code.starts[firsts]
     # Each block takes one word more than it has, for the other facts.
     words = code.words[ranges(code.starts[firsts], sizes + 1)]
     ends = offsets(sizes + 1)
     words[ends[1:] - 1] = (
-        program.modes.before(firsts) << 2 | _taken(way, bounds) << 1 | program.flow.falls[lasts]
+        program.modes.before(firsts) << 2 | is_left_by_branch << 1 | program.flow.falls[lasts]
     )
     spans = pairwise(ends[bounds].tolist())
     return [(each.is_loop, words[a:b].tobytes()) for each, (a, b) in zip(passes, spans, strict=True)]
