@@ -145,3 +145,16 @@ def test_entry_that_is_not_aligned(placement, after):
     output = hotswap.rewrite(bytes(image), placement=placement).data
     assert_verifies(bytes(image), output)
     assert stored(output, "a0") == 7
+
+
+@pytest.mark.parametrize(("plain", "are_kept"), [(8, True), (0, False)])
+def test_chain_avoids_clauses_and_removes_them_only_for_lack_of_room(plain, are_kept):
+    def clauses(count):
+        return f".rept {count}\ns_clause 61\n{nops(62)}\n{nops(plain)}\n.endr"
+
+    data = build(f"{clauses(540)}\n{SITE}\n{clauses(1100)}\n{END}")
+    result = hotswap.rewrite(data, placement="trampoline")
+    assert "chain" in routes(result)
+    assert result.counts.get("clause", 0) == (0 if are_kept else 1640)
+    assert_verifies(data, result.data)
+    assert not hotswap.scan(result.data).needs_rewrite
