@@ -31,7 +31,7 @@ def assert_padded(*parts):
     """A number among the parts stands for that many `v_nop`, which the rewrite must add there."""
     before = [part for part in parts if not isinstance(part, int)]
     after = [nops(part) if isinstance(part, int) else part for part in parts]
-    trace.assert_rewrites(before, after, disable=["wmma-wait"])
+    trace.assert_rewrites(before, after)
 
 
 @pytest.mark.parametrize(("producer", "slots"), SLOTS.items())

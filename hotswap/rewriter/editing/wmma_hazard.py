@@ -81,7 +81,7 @@ def pad(bench: Workbench) -> Originals:
 def _with_escapes(
     stream: Stream, stops: Indices, shortfalls: list[Shortfall], escapes: list[Escape]
 ) -> dict[Gap, int]:
-    beyond = Beyond(stream, stops, [escape.turn for escape in escapes])
+    beyond = Beyond(stream, stops, escapes)
     # What follows a call or a return may depend on anything, so the distance is made up at the producer.
     to_leave = beyond.slots_to_leave()
     departures = [

@@ -4,7 +4,7 @@ Invariant: what all paths bring to an instruction is joined in one record, which
 not depend on how many producers can reach it. Padding counts as soon as it is decided, and stays.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -47,22 +47,21 @@ def accumulates(operands: Operands, opcodes: Indices) -> Flags:
 
 
 class Beyond:
-    """The vector instructions and branches, or *stops*, within the longest distance of some branches."""
+    """The vector instructions and branches, or *stops*, that lie within the distance of some escapes."""
 
-    def __init__(self, stream: Stream, stops: Indices, turns: list[int]) -> None:
+    def __init__(self, stream: Stream, stops: Indices, escapes: list[Escape]) -> None:
         self._stream, self._next = stream, dict[int, list[int]]()
-        queue = deque((turn, 0) for turn in turns)
-        while queue:  # nearest first, so that each stop is visited once
-            stop, slots = queue.popleft()
-            if stop in self._next:
-                continue
-            self._next[stop] = []
-            if self._slots(stop) + slots < LONGEST_DISTANCE and not stream.leaves[stop]:
-                self._next[stop] = [stops.item(stops.searchsorted(at)) for at in stream.successors(stop)]
-            if self._slots(stop):
-                queue.extend((following, slots + 1) for following in self._next[stop])
-            else:
-                queue.extendleft((following, slots) for following in self._next[stop])
+        by_missing: list[list[int]] = [[] for _ in range(LONGEST_DISTANCE + 1)]
+        for escape in escapes:
+            by_missing[escape.missing].append(escape.turn)
+        for missing in range(LONGEST_DISTANCE, 0, -1):  # most first, so that each stop is visited once
+            while by_missing[missing]:
+                if (stop := by_missing[missing].pop()) in self._next:
+                    continue
+                left = missing - self._slots(stop)
+                following = stream.successors(stop) if left and not stream.leaves[stop] else []
+                self._next[stop] = [stops.item(stops.searchsorted(at)) for at in following]
+                by_missing[left] += self._next[stop]
 
     def slots_to_leave(self) -> dict[int, int]:
         """The fewest slots from each stop to a call, a return or a computed jump, if there is a way."""
@@ -107,11 +106,11 @@ class Beyond:
                 if missing > pads.get(before, 0):
                     pads[before] = missing
             running = running[pads.get(before, 0) + self._slots(stop) + pads.get(Gap(stop, True), 0) :]
-            for following in self._next[stop]:
+            for following in self._next[stop] if running else ():
                 reach(following, running)
 
     def _slots(self, stop: int) -> int:
-        return int(IS_SLOT[self._stream.code.opcodes[stop]])
+        return int(IS_SLOT.item(self._stream.code.opcodes.item(stop)))
 
     def _uses(self, consumers: Drafted) -> list[Registers]:
         if not len(consumers):
@@ -124,7 +123,7 @@ class Beyond:
 
 
 def _joined(one: Running, other: Running) -> Running:
-    if not one or not other:
+    if not one or not other or one == other:
         return one or other
     both = [Registers(a.reads | b.reads, a.writes | b.writes) for a, b in zip(one, other, strict=False)]
     return (*both, *one[len(both) :], *other[len(both) :])
