@@ -85,7 +85,7 @@ class Crossing:
         def leave(node: int, pending: list[Pending]) -> None:
             for successor in successors[node] if pending else ():
                 known = reaching.get(successor, [])
-                reaching[successor] = _worst(known + pending)
+                reaching[successor] = _worst(known + pending) if known else pending
                 if reaching[successor] != known and successor not in queued:
                     queued.add(successor)
                     heappush(queue, successor)
