@@ -97,7 +97,7 @@ def followers(image):
     ],
 )
 def test_permute_keeps_a_follower(source, expected, placement):
-    output = rewritten(source, placement=placement).data
+    output = rewritten(source, placement=placement, policy="cautious").data  # whose wait edits the WMMA
     assert [name.removesuffix("_e32") for name in followers(output)] == expected
     assert_verifies(kernel(source), output)
     assert hotswap.rewrite(output).data == output

@@ -86,7 +86,7 @@ def test_report_says_when_a_site_stays_in_place():
 
 
 def test_report_counts_what_each_kernel_gains():
-    (kernel,) = rewrite(build(f"{KERNEL}\n.kernel untouched\ns_endpgm")).report["kernels"]
+    (kernel,) = rewrite(build(f"{KERNEL}\n.kernel untouched\ns_endpgm"), policy="cautious").report["kernels"]
     assert [kernel[f"added_{what}"] for what in ("instructions", "jumps", "waits")] == [4, 2, 1]
 
 
