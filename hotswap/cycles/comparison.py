@@ -13,6 +13,8 @@ from hotswap.errors import BadInput, printable
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags
 
+RELATIVE = (Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
+
 
 class Comparison(NamedTuple):
     """One way through a kernel, in both objects."""
@@ -139,9 +141,9 @@ def _words(blocks: Blocks, row: int) -> bytes:
 
 
 def _identities(trip: Pass) -> list[tuple[int, ...]]:
-    """Each instruction's words, but only the opcode of a conditional branch, whose offset may change."""
+    """Each instruction's words, but only the opcode of a branch or a call, whose offset may change."""
     code, kinds = trip.blocks.program.code, trip.blocks.program.flow.kinds
     return [
-        (int(code.opcodes[index]),) if kinds[index] == Transfer.BRANCH else code.words_of(index)
+        (int(code.opcodes[index]),) if kinds[index] in RELATIVE else code.words_of(index)
         for index in trip.instructions().tolist()
     ]

@@ -70,6 +70,12 @@ def test_a_split_costs_a_slot_and_a_trampoline_two_jumps(placement, jumps):
     assert kernel.main.added() == [True] * (2 + jumps) + [False]
 
 
+def test_a_jump_whose_offset_changed_is_not_added():
+    original = build(f"top:\n{SPLIT}\ns_cbranch_scc1 out\ns_branch top\nout:\ns_endpgm")
+    (kernel,) = compare(original, hotswap.rewrite(original, placement="inline").data)
+    assert kernel.main.added() == [True, True, False, False]
+
+
 def test_a_loop_is_followed_through_islands():
     original = build(LOOP.format(f".rept 10000\n{SPLIT}\n.endr"))
     (kernel,) = compare(original, hotswap.rewrite(original, placement="inline").data)
