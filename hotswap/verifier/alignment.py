@@ -28,6 +28,7 @@ SLEEP_FOREVER = 0x8000
 CHUNK = 128  # instructions compared at once
 MOST_SKIPPED = 4096
 PROGRESS_STEP = 20_000  # instructions
+STRAY_JUMP = "a jump on this path no longer leads to the same code"
 
 Progress = Callable[[int, int], None]
 
@@ -185,7 +186,7 @@ class Alignment:
             return None  # the original runs off the end of its section, as an empty kernel does
         if before.target is None or after.target is None:
             if (before.target, before.outside) != (after.target, after.outside):
-                raise Mismatch("a jump on this path no longer leads to the same code")
+                raise Mismatch(STRAY_JUMP)
             return None
         # Where nothing has moved, the original's own long branch leaves the same address in its pair.
         is_same = self._old.addresses[before.target] == self._new.addresses[after.target]
@@ -260,6 +261,9 @@ class Alignment:
 
     def _replace_unforeseen(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
         """No erratum explains the change, so it is a plugin's work or it is damage."""
+        only_waits = all(IS_FILLER[self._new.opcodes[index]] for index in gap.members)
+        if only_waits and self.new.land(gap.end, self._new_steps).outside is not None:
+            raise Mismatch(STRAY_JUMP)
         opcode = self._old.opcodes[old]
         found = gap.members[0] if gap.members and (IS_FILLER[opcode] or IS_MOVE[opcode]) else gap.end
         change = f"A0 runs it as it is, but the new code has {self._new.describe(found)} in its place"
