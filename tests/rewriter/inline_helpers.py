@@ -10,6 +10,7 @@ import support
 from hotswap.emulator import launch
 from support.trace import assert_verifies, lines
 
+POLICY = "cautious"  # under which a SITE gains both an access and a wait
 GROWTH = 3  # words, for each SITE
 START = ["s_load_b64 s[2:3], s[0:1], 0", "v_mov_b32 v2, 0", "v_mov_b32 v3, 0", "s_wait_kmcnt 0"]
 FINISH = ["s_wait_dscnt 0", "global_store_b32 v2, v3, s[2:3]", "s_endpgm"]
@@ -60,6 +61,7 @@ def run(data, name, stepping):
 
 def rewritten(data, results=None, placement="inline", **options):
     """Rewrite and verify. `results` gives what some kernels must store, both before and after."""
+    options = {"policy": POLICY} | options
     result = hotswap.rewrite(data, placement=placement, **options)
     assert_verifies(data, result.data)
     assert not hotswap.scan(result.data, **options).needs_rewrite

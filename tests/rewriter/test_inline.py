@@ -32,13 +32,13 @@ def test_function_that_fits_stays():
     data = build(kernel("first", SITE, add(1)), LAST)
     result = rewritten(data, {"first": 1, "last": 9})
     assert entry(result.data, "first") == entry(data, "first")
-    assert walk(result.data, "first").executed == words(lines(START, BODY, add(1), FINISH))
+    assert walk(result.data, "first").executed == words(lines(START, BODY, "s_wait_dscnt 0", add(1), FINISH))
     assert memory(result.data).keys() == memory(data).keys()
 
 
 @pytest.mark.parametrize("excess", [0, 1])
 def test_function_stays_until_its_last_word_of_padding_is_used(excess):
-    spare = 64 - len(words(lines(START, BODY, FINISH)))
+    spare = 64 - len(words(lines(START, BODY, "s_wait_dscnt 0", FINISH)))
     result = rewritten(build(kernel("first", SITE, repeat(spare + excess, "v_nop")), LAST), {"last": 9})
     assert has_moved(result, "first") == bool(excess)
 

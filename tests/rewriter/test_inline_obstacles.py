@@ -5,6 +5,7 @@ from rewriter.helpers import BEYOND_REACH, LABEL, SITE, routes
 from rewriter.inline_helpers import (
     FINISH,
     LAST,
+    POLICY,
     RETURN,
     START,
     add,
@@ -59,7 +60,7 @@ def test_obstacle_gives_trampolines_to_its_function_alone(reason):
 @pytest.mark.parametrize("reason", OBSTACLES)
 def test_inline_placement_refuses_with_the_obstacle(reason):
     with pytest.raises(hotswap.Refused) as refused:
-        hotswap.rewrite(obstructed(reason), placement="inline")
+        hotswap.rewrite(obstructed(reason), placement="inline", policy=POLICY)
     assert {(site.kernel, reason in site.reason) for site in refused.value.sites} == {("stuck", True)}
 
 
@@ -108,5 +109,7 @@ def test_object_that_has_trampolines_can_be_rewritten_again(gap):
 
 def test_object_that_is_inline_can_be_rewritten_again():
     functions = [".function f", SITE, add(1), RETURN, ".function g", RETURN]
-    once = hotswap.rewrite(build(outgrown("main", "s_call_i64 s[30:31], f"), functions, LAST)).data
+    once = hotswap.rewrite(
+        build(outgrown("main", "s_call_i64 s[30:31], f"), functions, LAST), policy=POLICY
+    ).data
     rewritten(once, {"main": 1, "last": 9}, enable=["entry-prologue"])
