@@ -9,8 +9,8 @@ import numpy as np
 
 from hotswap.cycles.blocks import Blocks
 from hotswap.cycles.loops import Way
-from hotswap.cycles.steps import steps_of
-from hotswap.cycles.wave import Step, finishing_times
+from hotswap.cycles.steps import Steps, steps_of
+from hotswap.cycles.wave import finishing_times
 from hotswap.isa import Instruction, decode
 from hotswap.isa.timing import SLOW_FACTOR
 from hotswap.rewriter.arrays import Flags, Indices, indices, offsets, ranges
@@ -52,9 +52,9 @@ class Pass:
         """Each instruction as it runs. Their stalls, and one cycle each, add up to `cycles`."""
         program = self.blocks.program
         run, is_taken, bounds = _lay_out(self.blocks, [self])
-        steps = steps_of(program, run, is_taken, bounds).between(0, len(run))
+        steps = steps_of(program, run, is_taken, bounds)
         first = len(run) // 2 if self.is_loop else 0
-        fast, slow = (np.diff([0, *times])[first:] - 1 for times in _times(steps))
+        fast, slow = (np.diff([0, *times])[first:] - 1 for times in _times(steps, 0, len(run)))
         addresses, modes = program.flow.address(run[first:]), program.modes.before(run[first:]) & 0xFF
         return [
             Line(address, decode(program.code.words_of(index), mode), Range(*stall))
@@ -73,15 +73,15 @@ def price(blocks: Blocks, passes: Sequence[Pass], prices: Prices) -> None:
         steps = steps_of(blocks.program, run, is_taken, bounds)
         for (key, each), (first, end) in zip(fresh.items(), pairwise(bounds.tolist()), strict=True):
             warm_up = (end - first) // 2 if each.is_loop else 0
-            fast, slow = ([0, *times] for times in _times(steps.between(first, end), each.matrix_cycles > 0))
+            fast, slow = ([0, *times] for times in _times(steps, first, end, each.matrix_cycles > 0))
             prices[key] = Range(fast[-1] - fast[warm_up], slow[-1] - slow[warm_up])
     for key, each in zip(keys, passes, strict=True):
         each.cycles = prices[key]
 
 
-def _times(steps: list[Step], has_matrix: bool = True) -> tuple[list[int], list[int]]:
-    fast = finishing_times(steps, 1)
-    return fast, finishing_times(steps, SLOW_FACTOR) if has_matrix else fast
+def _times(steps: Steps, first: int, end: int, has_matrix: bool = True) -> tuple[list[int], list[int]]:
+    fast = finishing_times(steps.between(first, end), 1)
+    return fast, finishing_times(steps.between(first, end), SLOW_FACTOR) if has_matrix else fast
 
 
 def _joined(ways: list[Way]) -> tuple[Indices, Flags, Indices]:

@@ -1,5 +1,6 @@
 """Turns instructions, in the order in which they run, into the steps that `wave` times. All at once."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -58,9 +59,9 @@ class Steps(NamedTuple):
     amounts: Indices
     producers: Indices  # bit N is set if the step reads a result of the one N before it
 
-    def between(self, first: int, end: int) -> list[Step]:
+    def between(self, first: int, end: int) -> Iterator[Step]:
         kinds, amounts, producers = (column[first:end].tolist() for column in self)
-        return list(zip(kinds, amounts, map(_distances, producers), strict=True))
+        return zip(kinds, amounts, map(_distances, producers), strict=True)
 
 
 @cache

@@ -39,15 +39,16 @@ def finishing_times(steps: Iterable[Step], factor: int) -> list[int]:
     replayable: list[int] = []
     copies: list[int] = []  # positions in `replayable`
     acknowledged = 0  # how many of those a wait has covered
+    plain, vector = Kind.PLAIN, Kind.VECTOR  # nearly every step is one of these
     for kind, amount, producers in steps:
         clock += 1
         for distance in producers:
             if ready[-distance] > clock:
                 clock = ready[-distance]
         latency = 0
-        if kind == Kind.PLAIN:
+        if kind == plain:
             latency = amount
-        elif kind == Kind.VECTOR:
+        elif kind == vector:
             latency = amount
             vectors.append(clock + amount)
         elif kind == Kind.PAUSE:
