@@ -32,13 +32,13 @@ class Mla(NamedTuple):
 KERNELS = (
     Mla(64, 1, "16mx4_64nx1_np", 424),  # It has K=128 WMMAs, which the rewrite splits.
     Mla(16, 4, "16mx4_64nx1_np", 424),
-    Mla(8, 1, "8mx1_32nx4_np_3p", 1064),
-    Mla(8, 2, "8mx2_32nx4_np_3p", 1064),
-    Mla(8, 3, "8mx3_32nx4_np_3p", 1064),
-    Mla(8, 4, "8mx4_32nx4_np_3p", 1064),
-    Mla(16, 1, "16mx1_32nx4_np_3p", 1064),
-    Mla(16, 2, "16mx2_32nx4_np_3p", 1064),
-    Mla(32, 1, "32mx1_32nx4_np_3p", 1064),
+    Mla(8, 1, "8mx1_32nx4_np_3p", 1448),
+    Mla(8, 2, "8mx2_32nx4_np_3p", 1448),
+    Mla(8, 3, "8mx3_32nx4_np_3p", 1448),
+    Mla(8, 4, "8mx4_32nx4_np_3p", 1448),
+    Mla(16, 1, "16mx1_32nx4_np_3p", 1448),
+    Mla(16, 2, "16mx2_32nx4_np_3p", 1448),
+    Mla(32, 1, "32mx1_32nx4_np_3p", 1448),
 )
 
 
