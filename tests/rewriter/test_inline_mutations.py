@@ -27,7 +27,8 @@ STEPS = [add(amount) for amount in range(1, 6)]
 CALLEE = [".function f", STEPS, SITE, RETURN, ".function g", RETURN]
 ADD = "s_add_nc_u64 s[4:5], s[4:5], 0x123456789"
 CARRY = ["s_get_pc_i64 s[4:5]", "a: s_add_co_u32 s4, s4, {data - a}", "s_add_co_ci_u32 s5, s5, 0"]
-FETCH = "s_prefetch_inst s[4:5], 16, null, 1"
+# It aims at the second step, since a wait that is added before the first counts as part of that one.
+FETCH = "s_prefetch_inst s[4:5], 20, null, 1"
 CALL = "s_call_i64 s[30:31], f"
 
 # The code, an instruction like the one to change, and the word of it that holds the distance.
