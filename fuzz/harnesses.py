@@ -9,7 +9,9 @@ import msgpack
 import numpy as np
 import zstandard
 
-from hotswap.containers import bundle, host, kpack
+from hotswap.containers import bundle
+from hotswap.containers.hosts import host
+from hotswap.containers.stores import kpack
 from hotswap.elf import CodeObject, Editor, Section, metadata, records
 from hotswap.errors import BadInput
 

@@ -31,9 +31,9 @@ class Format(NamedTuple):
 # The first to recognise a file takes it. Where formats share a magic, the more particular one comes first.
 FORMATS = [
     Format("hotswap.containers.bundle", (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")),
-    Format("hotswap.containers.host", (b"\x7fELF",)),
-    Format("hotswap.containers.kpack", (b"KPAK",)),
-    Format("hotswap.containers.wheel", (b"PK\x03\x04",)),
+    Format("hotswap.containers.hosts.host", (b"\x7fELF",)),
+    Format("hotswap.containers.stores.kpack", (b"KPAK",)),
+    Format("hotswap.containers.archives.wheel", (b"PK\x03\x04",)),
 ]
 
 

@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from hotswap.containers import host
+from hotswap.containers.hosts import host
 
 SHT_NULL, SHT_STRTAB, SHT_NOBITS = 0, 3, 8
 

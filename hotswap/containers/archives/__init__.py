@@ -1,0 +1,1 @@
+"""General-purpose archives and compressed streams."""

@@ -1,0 +1,1 @@
+"""Programs, libraries and objects for the host that carry GPU code."""

@@ -1,0 +1,1 @@
+"""The stores in which GPU libraries and compilers keep their kernels."""
