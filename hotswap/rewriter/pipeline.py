@@ -1,6 +1,7 @@
 """`scan` and `rewrite` for one code object."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from hotswap.options import Options
 from hotswap.rewriter import report
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.editing.edits import Edits
-from hotswap.rewriter.placement.plan import place
+from hotswap.rewriter.placement.plan import Placement, place
 from hotswap.rewriter.register_counts import lost_occupancy, needed_sgprs, needed_vgprs
 from hotswap.rewriter.rule import Rule
+
+FELL_BACK = "the compiler policy's edits found no place, so the slower cautious policy was used"
 
 
 class ChosenRules(NamedTuple):
@@ -71,7 +74,6 @@ def scan(data: bytes, rules: ChosenRules, options: Options) -> Scan:
 
 
 def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
-    placement = options.placement
     code_object = CodeObject(data)
     editor = Editor(code_object)
     if code_object.strict or not code_object.code_sections:
@@ -83,19 +85,7 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
         return Result([output], changed, {}, (), lambda: empty)
 
     program = Program(code_object)
-    edits = Edits(program, rules.active, options)
-    if refused := edits.refused():
-        raise Refused(refused)
-    try:
-        placed = place(program, edits, editor, placement)
-    except Refused:
-        if options.policy != "compiler" or placement == "inline":
-            raise
-        # What was spared cannot move, and a trampoline may need its words.
-        edits = Edits(program, tuple(rule._replace(spares=None) for rule in rules.active), options)
-        if edits.refused():
-            raise
-        placed = place(program, edits, editor, placement)
+    edits, placed, policy = _edit_and_place(program, editor, rules.active, options)
     vgprs = needed_vgprs(program, edits.patched)
     editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 
@@ -105,12 +95,37 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     output = editor.finish()
     changed = bool(edits.sites) or output != code_object.data
     warnings = (*edits.warnings(), *editor.warnings, *lost_occupancy(program, vgprs), *left)
+    if policy != options.policy:
+        warnings += (FELL_BACK,)
 
     def build_report() -> dict[str, Any]:
-        summary = report.empty_report(changed, False, warnings, options.policy)
+        summary = report.empty_report(changed, False, warnings, policy)
         return summary | report.details(program, edits, placed, output)
 
     return Result([output], changed, edits.counts, warnings, build_report)
+
+
+def _edit_and_place(
+    program: Program, editor: Editor, rules: tuple[Rule, ...], options: Options
+) -> tuple[Edits, Placement, str]:
+    """The fastest edits that can be placed, and their policy."""
+    edits = Edits(program, rules, options)
+    if refused := edits.refused():
+        raise Refused(refused)
+    try:
+        return edits, place(program, edits, editor, options.placement), options.policy
+    except Refused:
+        if options.policy != "compiler" or options.placement == "inline":
+            raise
+        # What was spared cannot move, and a trampoline may need its words. Nor can a call move to make room
+        # for a wait, and the cautious policy has none there.
+        unspared = tuple(rule._replace(spares=None) for rule in rules)
+        for policy in ("compiler", "cautious"):
+            edits = Edits(program, unspared, options._replace(policy=policy))
+            if not edits.refused():
+                with suppress(Refused):
+                    return edits, place(program, edits, editor, options.placement), policy
+        raise
 
 
 def _mark(editor: Editor, options: Options) -> None:

@@ -131,6 +131,23 @@ def test_a_call_through_a_pointer_waits_for_everything():
     assert_waits(wmma(0), nops(4), F16, nops(5), 1, "s_swap_pc_i64 s[30:31], s[0:1]")
 
 
+@pytest.mark.parametrize(
+    ("before_call", "placement"),
+    [
+        pytest.param(["s_cbranch_scc1 join", TICK, "join:"], "trampoline", id="branch target"),
+        pytest.param(["s_get_pc_i64 s[6:7]", TICK], "auto", id="function that cannot move"),
+    ],
+)
+def test_a_call_with_no_room_for_its_wait_gets_the_cautious_policy(before_call, placement):
+    original = trace.kernel([EXPERT, wmma(0), nops(5), before_call, "s_swap_pc_i64 s[30:31], s[0:1]"])
+    result = hotswap.rewrite(original, placement=placement)
+    assert result.data == hotswap.rewrite(original, placement=placement, policy="cautious").data
+    assert result.report["policy"] == "cautious"
+    assert any("cautious policy was used" in warning for warning in result.warnings)
+    assert not hotswap.verify(original, result.data).failures
+    assert not hotswap.scan(result.data).needs_rewrite
+
+
 def test_banks_tell_registers_apart():
     assert_waits(switch(0, 0x40), wmma(0), switch(0x40, 0), STORE, switch(0, 4), 0, STORE)
 
