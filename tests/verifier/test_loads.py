@@ -4,6 +4,7 @@ import pytest
 
 import hotswap
 import support
+from hotswap.rewriter.analysis.control.dry_run import code_loads
 from hotswap.verifier.reading import loads
 from support.trace import assert_verifies
 
@@ -129,3 +130,21 @@ def test_callee_before_its_table_is_code():
     assert_verifies(original, result.data)
     changed = support.build(source.replace(".long 12, 0", ".long 4, 0"))
     assert "have changed" in reasons(hotswap.verify(original, changed).failures)
+
+
+FAR_READERS = {
+    "function": f"{KEPT}\n{FAR}\n{INDEXED}\n{FUNCTION}",
+    "called": f"{KEPT}\n{CALL}\n{FAR}\n{INDEXED}\n{FUNCTION}",
+    "bare": f"{BARE}\n{FAR}\ns_add_nc_u64 s[4:5], s[14:15], {{words - here}}\n{LOAD}\n{WORDS}",
+}
+
+
+@pytest.mark.parametrize("reader", FAR_READERS)
+def test_search_through_registers_does_not_stop_in_silence(reader, monkeypatch):
+    source = FAR_READERS[reader]
+    assert "have changed" in reasons(verify_with_site(source).failures)
+    monkeypatch.setattr(loads, "SHARED_STEPS", 0)
+    monkeypatch.setattr(code_loads, "SHARED_STEPS", 0)
+    assert "met its limit" in reasons(verify_with_site(source).unchecked)
+    with pytest.raises(hotswap.Refused, match="a load may read them"):
+        hotswap.rewrite(support.build(source))

@@ -84,3 +84,11 @@ def test_call_is_resolved_in_a_function_that_a_computed_jump_may_enter_anywhere(
     """
     original = support.build(source, strip=True)
     assert_verifies(original, hotswap.rewrite(original, placement="trampoline").data)
+
+
+@pytest.mark.parametrize("name", ["copied_link", "padding_before_kernel", "tail_call_before_kernel"])
+def test_jump_of_a_stripped_function_does_not_make_code_look_loaded(name):
+    original = (support.FIXTURES / "stripped_jumps" / f"{name}.co").read_bytes()
+    rewritten = hotswap.rewrite(original).data
+    assert rewritten != original
+    assert_verifies(original, rewritten)

@@ -54,9 +54,9 @@ class Addresses:
             self._computed[index] = self._run(index, index + 1, self._landings)
         return self._computed[index]
 
-    def link(self, call: int, observer: int) -> Computed:
-        """What becomes of a call's link from the first instruction that reads it."""
-        return self._run(call, observer, set())
+    def link(self, call: int, observer: int, copy: Sgpr | None = None) -> Computed:
+        """What becomes of a call's link, or of a `copy` of it, from the first instruction that reads it."""
+        return self._run(call, observer, set(), copy)
 
     def jump(self, index: int) -> Jump | None:
         if index not in self._jumps:
@@ -107,8 +107,8 @@ class Addresses:
         pair = self._image.instruction(index).operands[0]
         return pair if isinstance(pair, Sgpr) else Sgpr(124)
 
-    def _run(self, start: int, first: int, landings: set[int]) -> Computed:
-        image, wave, pair = self._image, self._wave, self._pair(start)
+    def _run(self, start: int, first: int, landings: set[int], copy: Sgpr | None = None) -> Computed:
+        image, wave, pair = self._image, self._wave, copy or self._pair(start)
         wave.write_scalar(pair, image.end_of(start))
         known = pair.mask
         found = Computed(pair, image.end_of(start), (), Use.KEPT, first, 0)

@@ -16,7 +16,7 @@ from hotswap.isa import opcode_mask
 from hotswap.verifier.reading.addresses import Addresses, Use
 from hotswap.verifier.reading.copies import Copies
 from hotswap.verifier.reading.image import Image, Kind
-from hotswap.verifier.reading.observers import link_observers
+from hotswap.verifier.reading.observers import LinkUse, link_observers
 from hotswap.verifier.reading.pointers import Pointer, Pointers
 from hotswap.verifier.reading.returns import Returns
 from hotswap.verifier.reading.tables import offset_targets, opens_function
@@ -34,11 +34,12 @@ class Landing(NamedTuple):
 
 
 class Control:
-    def __init__(self, image: Image, original: "Control | None", read_links: dict[int, int]) -> None:
+    def __init__(self, image: Image, original: "Control | None", links: dict[int, LinkUse]) -> None:
         """A rewrite has the data of its `original`, and may be entered wherever that could."""
         self.image, self.addresses, self.copies = image, Addresses(image), Copies(image)
         self._original = original
-        self.read_links = read_links  # for each call whose link is more than a way back, what reads it
+        # For each call whose link is more than a way back, what reads it.
+        self.read_links = {call: use.observer for call, use in links.items()}
         self.visited = bytearray(len(image))
         self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
         self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
@@ -69,8 +70,8 @@ class Control:
             for start, end in original.image.data[len(image.data) :]:
                 image.mark_data(start, end)
             self.taken.update(self._indices(original.entrances))
-        for call, observer in read_links.items():
-            self.pointers.note_link(call, observer)
+        for call, use in links.items():
+            self.pointers.note_link(call, use.observer, use.copy)
         self._visit([*self.functions, *self.taken])
         while (
             self._follow_pointers()
@@ -84,17 +85,25 @@ class Control:
     def of(cls, code_object: CodeObject, original: "Control | None" = None) -> "Control":
         """Read again for each address that turns out to start an instruction, and each link that is read."""
         boundaries = set(original.entrances if original else ())
-        links: dict[int, int] = {}  # as addresses, which stay the same from one reading to the next
+        links: dict[int, LinkUse] = {}  # as addresses, which stay the same from one reading to the next
         for _ in range(MOST_READINGS):
             image = Image(code_object, boundaries)
-            read_links = {image.containing(call): image.containing(user) for call, user in links.items()}
+            read_links = {
+                image.containing(call): LinkUse(image.containing(user), copy)
+                for call, (user, copy) in links.items()
+            }
             control = cls(image, original, read_links)
             found = link_observers(control) if original is None and control.callees else {}
-            if control.misaligned <= boundaries and found.keys() <= read_links.keys():
+            is_settled = found.keys() <= read_links.keys() and all(
+                found.get(call, use) == use for call, use in read_links.items() if use.copy
+            )
+            if control.misaligned <= boundaries and is_settled:
                 break
-            if found.keys() <= read_links.keys():  # until then, an argument may have been taken for a jump
+            if is_settled:  # until then, an argument may have been taken for a jump
                 boundaries |= control.misaligned
-            links |= {image.addresses[call]: image.addresses[user] for call, user in found.items()}
+            for call, (user, copy) in found.items():
+                is_sole = read_links.get(call, found[call]) == found[call]  # in every reading
+                links[image.addresses[call]] = LinkUse(image.addresses[user], copy if is_sole else None)
         return control
 
     @property

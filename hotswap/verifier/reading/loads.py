@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
 
 OWN_STEPS = 2000  # instructions that the search from each address may visit
-SHARED_STEPS = 200_000  # and those that all the searches of an object may visit beyond their own
+SHARED_STEPS = 200_000  # and those that all the searches of one kind in an object may visit beyond their own
 VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
 _CARRIES_ADDRESS = opcode_mask(
     "[sv]_(dual_)?(mov|add|sub|x?or|and_b|lshl_add|lshl_or|mad|cndmask|cselect|read|writelane|swap_b).*"
@@ -54,6 +54,7 @@ class _State(NamedTuple):
 class LoadSearch:
     def __init__(self, control: "Control") -> None:
         self._control, self._image, self._shared_steps = control, control.image, SHARED_STEPS
+        self._register_steps = SHARED_STEPS  # for the searches that leave memory out
 
     def trace(self, found: Computed) -> Trace:
         image, trace = self._image, Trace([], [])
@@ -83,16 +84,18 @@ class LoadSearch:
         self._shared_steps = max(0, self._shared_steps - max(0, steps - OWN_STEPS))
         return trace._replace(is_complete=not stack)
 
-    def plain_loads(self, found: Computed) -> list[Load]:
+    def plain_loads(self, found: Computed) -> Trace:
         """Only those that copies and sums reach within the function, by way of registers."""
         image, loads = self._image, []
         stack = [(found.user, found.pair.mask)]
-        seen: set[tuple[int, int]] = set()
-        while stack and len(seen) < OWN_STEPS:
-            index, held = state = stack.pop()
-            if not held or state in seen:
+        seen: dict[int, int] = {}
+        steps = 0
+        while stack and steps < OWN_STEPS + self._register_steps:
+            index, held = stack.pop()
+            if not held & ~seen.get(index, 0):
                 continue
-            seen.add(state)
+            seen[index] = seen.get(index, 0) | held
+            steps += 1
             instruction, effects = decoded(image.words(index))
             if _address_registers(instruction) & held:
                 loads.append(Load(index, found.address + instruction.modifier("offset"), None))
@@ -103,16 +106,16 @@ class LoadSearch:
                 stack += [(case, held) for case in _cases(self._control, index)]
             elif image.kinds[index] != Kind.SET_PC or self._stays_within(index):
                 stack += [(following, held) for following in _following(self._control, index)]
-        return loads
+        return self._ended(loads, steps, is_complete=not stack)
 
-    def counter_loads(self, found: Computed) -> list[Load]:
+    def counter_loads(self, found: Computed) -> Trace:
         """Those whose base is a copy of a bare program counter, with only constants added."""
         image, loads = self._image, []
         stack = [
             (found.user, {found.pair.index: (found.address, 0), found.pair.index + 1: (found.address, 1)})
         ]
         seen: set[int] = set()
-        while stack and len(seen) < OWN_STEPS:
+        while stack and len(seen) < OWN_STEPS + self._register_steps:
             index, halves = stack.pop()
             if not halves or index in seen:
                 continue
@@ -128,7 +131,11 @@ class LoadSearch:
                         loads.append(Load(index, address, None))
             halves = _copied(halves, instruction, effects)
             stack += [(following, halves) for following in _following(self._control, index)]
-        return loads
+        return self._ended(loads, len(seen), is_complete=not stack)
+
+    def _ended(self, loads: list[Load], steps: int, *, is_complete: bool) -> Trace:
+        self._register_steps -= max(0, steps - OWN_STEPS)
+        return Trace(loads, [], is_complete=is_complete)
 
     def _stays_within(self, jump: int) -> bool:
         return self._image.containing(self._control.resolved[jump]) in self._image.function_span(jump)
@@ -213,9 +220,16 @@ def _cases(control: "Control", jump: int) -> list[int]:
     if RETURN_ADDRESS in image.instruction(jump).operands and span[0] not in control.kernels:
         return []
     starts = [index for index in span[1:] if image.kinds[index - 1] in STOPS or index in control.taken]
+    # The s_nop that align the next function are no case, unless something points to them.
+    last = next((index for index in reversed(span) if not _is_filler(image, index)), span[0])
+    starts = [each for each in starts if each <= last or each in control.taken]
     return [
         each for each in starts if not (image.is_data(image.addresses[each]) or opens_function(image, each))
     ]
+
+
+def _is_filler(image: Image, index: int) -> bool:
+    return image.kinds[index] == Kind.PADDING or image.name(index) == "s_nop"
 
 
 def _address_registers(instruction: Instruction) -> int:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 ANY_FUNCTION = -1  # as an instruction: the entry of whatever is called through a pointer
 
 Entry = tuple[int, Place]
+Sighting = tuple[int, Place]  # an instruction, and the place that it observes
 
 
 class State(NamedTuple):
@@ -31,14 +32,36 @@ class State(NamedTuple):
     place: Place
 
 
-def link_observers(control: "Control") -> dict[int, int]:
+class LinkUse(NamedTuple):
+    observer: int
+    copy: Sgpr | None  # the pair that it overwrites, if that is a copy and nothing else observes the link
+
+
+def link_observers(control: "Control") -> dict[int, LinkUse]:
     """For each call whose link is observed, an instruction that does so."""
     flow = _Flow(control)
     for call in control.callees:
         for half in halves(control.image.instruction(call).operands[0]):
             flow.enter(State(None, call, -1), call, half)
     found = flow.run()
-    return {call: found[seed] for call in control.callees if (seed := State(None, call, -1)) in found}
+    seeds = [seed for call in control.callees if (seed := State(None, call, -1)) in found]
+    sightings = flow.sightings() if seeds else {}
+    return {
+        seed.before: _sole_use(control, seed.before, sightings[seed]) or LinkUse(found[seed], None)
+        for seed in seeds
+    }
+
+
+def _sole_use(control: "Control", call: int, sightings: set[Sighting]) -> LinkUse | None:
+    """One sum, in one instruction or two, that replaces a copy of the link."""
+    in_sgprs = sorted((place, index) for index, place in sightings if isinstance(place, int))
+    if not len(sightings) == len(in_sgprs) == 2:
+        return None
+    (low, first), (high, second) = in_sgprs
+    is_pair = low % 2 == 0 and high == low + 1 and second in (first, first + 1)
+    is_replaced = control.copies.writes(first, low) and control.copies.writes(second, high)
+    is_copy = Sgpr(low, 2) != control.image.instruction(call).operands[0]
+    return LinkUse(first, Sgpr(low, 2)) if is_pair and is_replaced and is_copy else None
 
 
 def observers(control: "Control", pairs: Mapping[int, Sgpr]) -> dict[int, int]:
@@ -57,6 +80,7 @@ class _Flow:
         self._pending: list[State] = []
         self._sources: dict[State, list[State]] = {}
         self._observers: dict[State, int] = {}
+        self._observed: list[State] = []
         self._callers: dict[Entry, list[State]] = defaultdict(list)
         self._survivors: dict[Entry, set[int]] = defaultdict(set)
         self._returns = set(control.returns)
@@ -64,7 +88,8 @@ class _Flow:
     def run(self) -> dict[State, int]:
         while self._pending:
             self._step(self._pending.pop())
-        stack = list(self._observers)
+        self._observed = list(self._observers)
+        stack = list(self._observed)
         while stack:
             state = stack.pop()
             for source in self._sources.get(state, ()):
@@ -72,6 +97,18 @@ class _Flow:
                     self._observers[source] = self._observers[state]
                     stack.append(source)
         return self._observers
+
+    def sightings(self) -> dict[State, set[Sighting]]:
+        """After `run`, those that each state leads to. A set stops growing once it has more than a pair's."""
+        found = defaultdict(set, {state: {(state.before, state.place)} for state in self._observed})
+        stack = list(found)
+        while stack:
+            state = stack.pop()
+            for source in self._sources.get(state, ()):
+                if len(found[source]) <= 2 and not found[state] <= found[source]:
+                    found[source] |= found[state]
+                    stack.append(source)
+        return found
 
     def reach(self, source: State, state: State) -> None:
         if state not in self._sources:

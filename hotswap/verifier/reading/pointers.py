@@ -7,12 +7,15 @@ words that the program points to are a table, which a rewrite must leave as it i
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from hotswap.isa import Sgpr
 from hotswap.verifier.reading.addresses import Computed, Use
 from hotswap.verifier.reading.loads import Load, LoadSearch, loaded_pointers
 from hotswap.verifier.reading.tables import Table, opens_function, reads_as_code, unreached_words
 
 if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
+
+AT_LIMIT = "the search for loads through the address met its limit"
 
 
 class Pointer(NamedTuple):
@@ -52,13 +55,17 @@ class Pointers:
     def note_call(self, found: Computed) -> None:
         """The pair that a call goes through may outlive it, and be loaded from."""
         image = self._image
-        for reader, address, _ in self._search.plain_loads(found):
+        for reader, address, _ in self._plain_loads(found):
             if image.is_code(address & ~3):
                 end = image.end_of(image.function_span(image.containing(address))[-1])
                 self.tables.append(Table(address, end, reader))
 
-    def note_link(self, call: int, observer: int) -> None:
+    def note_link(self, call: int, observer: int, copy: Sgpr | None) -> None:
         """A link that is read is an address like any other. What is loaded from just there is an argument."""
+        if copy and (copied := self._control.addresses.link(call, observer, copy)).use == Use.READ:
+            self.note(call, copied)
+            if not self._image.is_code(copied.address & ~3):
+                return
         found = self._control.addresses.link(call, observer)
         self.note(call, found._replace(use=Use.KEPT) if found.use == Use.TRANSFER else found)
         for reader, address, size in self._search.trace(found).loads:
@@ -117,9 +124,18 @@ class Pointers:
         self._note_table(unreached_words(self._control, pointer.address, reader))
         return False
 
+    def _plain_loads(self, found: Computed) -> list[Load]:
+        trace = self._search.plain_loads(found)
+        if not trace.is_complete and self._image.is_code(found.address & ~3):
+            self._note_doubt(found, found.user, AT_LIMIT)
+        return trace.loads
+
     def _note_counter_loads(self, found: Computed) -> None:
-        image = self._image
-        for reader, address, size in self._search.counter_loads(found):
+        image, trace = self._image, self._search.counter_loads(found)
+        if not trace.is_complete:  # any constant may yet be added
+            sections = image.object.code_sections
+            self.doubts += [Doubt(Table(each.address, each.end, found.user), AT_LIMIT) for each in sections]
+        for reader, address, size in trace.loads:
             if image.is_code(address & ~3) and self._control.visited[index := image.containing(address)]:
                 end = address + size if size else image.end_of(image.function_span(index)[-1])
                 self.tables.append(Table(address, end, reader))
@@ -132,7 +148,7 @@ class Pointers:
         image, index = self._image, self._image.containing(found.address)
         if found.use != Use.READ and opens_function(image, index):
             # Compiled code keeps its function pointers among its other pointers, and C may only call them.
-            return self._search.plain_loads(found)
+            return self._plain_loads(found)
         trace = self._search.trace(found)
         is_known = self._control.visited[index] or self.is_function(found.address)
         if trace.reloads and trace.is_complete and not (is_known or trace.is_jumped_to):
@@ -140,7 +156,7 @@ class Pointers:
         if trace.reloads:
             self._note_doubt(found, trace.reloads[0].instruction, "its address may have come through memory")
         elif not trace.is_complete:
-            self._note_doubt(found, found.user, "the search for loads through the address met its limit")
+            self._note_doubt(found, found.user, AT_LIMIT)
         elif trace.is_stored and not (is_known or trace.is_jumped_to):
             self._note_doubt(found, found.user, "the address is left in memory")
         return trace.loads

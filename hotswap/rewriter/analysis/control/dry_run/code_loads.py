@@ -75,7 +75,7 @@ class CodeLoads:
                 yield from self._read(value, index, holders)
             stack += self._following(index, _after(holders, instruction, effect, is_compiled), is_compiled)
         self._shared_steps = max(0, self._shared_steps - max(0, steps - OWN_STEPS))
-        if stack and value.steps and not is_compiled:
+        if stack:  # at the limit, a load may lie beyond
             yield range(value.address, value.address)
 
     def _read(self, value: PcValue, index: int, holders: Holders) -> Iterator[range]:
