@@ -24,7 +24,7 @@ ALLOWED = {
     "rewriter": FLOOR,
     # `plugin` is the rewriter's face towards rules.
     "plugin": FLOOR | {"rewriter"},
-    "patches": {"errors", "isa", "rewriter", "plugin"},
+    "patches": {"errors", "options", "isa", "rewriter", "plugin"},
     "emulator": FLOOR,
     "compiler": FLOOR,
     "verifier": FLOOR | {"emulator"},
