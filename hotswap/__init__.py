@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hotswap.errors import BadInput, Error, Refused
+from hotswap.errors import BadInput, Error, Refused, Unsupported
 
 if TYPE_CHECKING:
     from hotswap.api.objects import rewrite, scan
@@ -22,6 +22,7 @@ __all__ = [
     "Result",
     "Scan",
     "TreeResult",
+    "Unsupported",
     "Verification",
     "rewrite",
     "rewrite_tree",

@@ -38,6 +38,18 @@ class Refused(Error):
         return "\n".join(map(str, self.sites))
 
 
+class Unsupported(Refused):
+    """B0 code lies where no rewrite reaches. `data` is the file with all its other code rewritten."""
+
+    def __init__(self, reasons: Iterable[str], data: bytes) -> None:
+        reasons = tuple(reasons)
+        super().__init__(RefusedSite("", 0, "", reason, "unsupported") for reason in reasons)
+        self.args, self.data = (reasons, data), data
+
+    def __repr__(self) -> str:
+        return f"Unsupported({self.args[0]!r})"
+
+
 class WorkerFault(Exception):
     """What `unexpected` says of a failure in another process, whose exception may not survive the trip."""
 

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 
     from hotswap import compiler as compiler
     from hotswap import elf as elf
+    from hotswap.api import audit as audit
     from hotswap.api import batch as batch
     from hotswap.api import objects as objects
     from hotswap.api import registry as registry
+    from hotswap.api import verification as verification
+    from hotswap.api.trees import auditing as auditing
     from hotswap.api.trees import comparison as comparison
     from hotswap.api.trees import walk as walk
     from hotswap.cli import listing as listing
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 
 MODULES = {
     # 1 to 20 ms each, which the rewrite of a bare object is spared.
+    "audit": "hotswap.api.audit",
+    "auditing": "hotswap.api.trees.auditing",
     "batch": "hotswap.api.batch",
     "json": "json",
     "metadata": "importlib.metadata",
@@ -47,6 +52,7 @@ MODULES = {
     "objects": "hotswap.api.objects",
     "registry": "hotswap.api.registry",
     "sweeping": "hotswap.cli.sweeping",
+    "verification": "hotswap.api.verification",
     "wave": "hotswap.emulator.wave",
 }
 

@@ -93,7 +93,7 @@ class Batch:
     """`rewrite` may be called from several threads. Threads compress, and processes rewrite."""
 
     def __init__(self, options: Options, *, jobs: int = 1, with_reports: bool = False) -> None:
-        self._options, self._jobs, self._with_reports = options, jobs, with_reports
+        self.options, self._jobs, self._with_reports = options, jobs, with_reports
         self._lock = threading.Lock()
         self._known: OrderedDict[tuple[bytes, Options], tuple[Future[Done], int]] = OrderedDict()
         self._known_bytes = self._seen_bytes = self._under_way = 0
@@ -114,7 +114,7 @@ class Batch:
 
         def change(place: str, contents: bytes, may_retarget: bool) -> bytes | None:
             done = self._object(
-                contents, self._options if may_retarget else self._options._replace(target="gfx1250")
+                contents, self.options if may_retarget else self.options._replace(target="gfx1250")
             )
             found.append((place, done._replace(data=None)))
             return done.data
@@ -143,9 +143,9 @@ class Batch:
             containers.place_of(place, each) for place, done in objects for each in done.warnings
         )
         if self._with_reports:
-            build_report = partial(_whole_report, objects, changed, counts, warnings, self._options.policy)
+            build_report = partial(_whole_report, objects, changed, counts, warnings, self.options.policy)
         else:
-            build_report = partial(_report_afresh, data, self._options)
+            build_report = partial(_report_afresh, data, self.options)
         return Result(parts or [data], changed, counts, warnings, build_report)
 
     def _object(self, data: bytes, options: Options) -> Done:

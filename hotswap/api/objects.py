@@ -3,13 +3,18 @@
 import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hotswap import containers, lazy
 from hotswap.api import buffers, registry
+from hotswap.containers.base import machine
+from hotswap.errors import Unsupported
 from hotswap.options import Options, from_keywords
-from hotswap.rewriter import pipeline
+from hotswap.rewriter import pipeline, report
 from hotswap.rewriter.pipeline import Result, Scan
+
+if TYPE_CHECKING:
+    from hotswap.api.audit import Audit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,9 +33,46 @@ def takes_options(function: Function) -> Function:
 
 
 @takes_options
-def rewrite(data: bytes, **options: Any) -> Result:
+def rewrite(data: bytes, *, exclude: Iterable[str] = (), **options: Any) -> Result:
     """Rewrite gfx1250 B0 code for A0. Raises `Refused`, with every obstacle, rather than guess."""
-    return rewrite_file(buffers.snapshot(data), from_keywords(**options))
+    result, unsupported, _ = rewrite_and_audit(buffers.snapshot(data), from_keywords(**options), exclude)
+    if unsupported:
+        raise Unsupported(unsupported, result.data)
+    return result
+
+
+class Audited(NamedTuple):
+    result: Result
+    unsupported: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def rewrite_and_audit(data: bytes, options: Options, exclude: Iterable[str], **how: Any) -> Audited:
+    """`how` is for `rewrite_file`."""
+    if found := audit_of_unclaimed(data, options, exclude):
+        return Audited(untouched(data, options), found.unsupported, found.notes)
+    return audit_result(data, rewrite_file(data, options, **how), options, exclude)
+
+
+def untouched(data: bytes, options: Options) -> Result:
+    return Result([data], False, {}, (), lambda: report.empty_report(False, False, (), options.policy))
+
+
+def audit_result(data: bytes, result: Result, options: Options, exclude: Iterable[str]) -> Audited:
+    if containers.is_lone_object(data):
+        return Audited(result)
+    output = result.parts[0] if len(result.parts) == 1 else result.data
+    found = lazy.audit.of_data(output, options, lazy.audit.Exclusions(exclude))
+    return Audited(result, found.unsupported, found.notes)
+
+
+def audit_of_unclaimed(data: bytes, options: Options, exclude: Iterable[str]) -> "Audit | None":
+    """For a file that is neither an object nor a container, and yet has GPU code in it."""
+    if containers.is_object(data) or containers.recognises(memoryview(data)):
+        return None
+    found = lazy.audit.of_data(data, options, lazy.audit.Exclusions(exclude))
+    # Of an object for another GPU, the reader's error says more than a note.
+    return found if found.unsupported or (found != lazy.audit.Audit() and machine(data) is None) else None
 
 
 def rewrite_file(
@@ -51,15 +93,35 @@ def rewrite_file(
 
 
 def scan(
-    data: bytes, *, enable: Iterable[str] = (), disable: Iterable[str] = (), policy: str = "compiler"
+    data: bytes,
+    *,
+    enable: Iterable[str] = (),
+    disable: Iterable[str] = (),
+    policy: str = "compiler",
+    exclude: Iterable[str] = (),
 ) -> Scan:
     """Count what needs rewriting, by rule and kernel."""
-    return scan_file(data, from_keywords(enable=enable, disable=disable, policy=policy))
+    return scan_file(data, from_keywords(enable=enable, disable=disable, policy=policy), exclude)
 
 
-def scan_file(data: bytes, options: Options) -> Scan:
-    rules = registry.choose(options)
+def scan_file(data: bytes, options: Options, exclude: Iterable[str] = ()) -> Scan:
     buffers.check(data)
+    if found := audit_of_unclaimed(data, options, exclude):
+        return scan_of(found)
+    counted = _scan_claimed(data, options)
+    if containers.is_lone_object(data):
+        return counted
+    found = lazy.audit.of_data(data, options, lazy.audit.Exclusions(exclude))
+    exempt = counted.exempt and not found.unsupported
+    return counted._replace(exempt=exempt, unsupported=found.unsupported, notes=found.notes)
+
+
+def scan_of(found: "Audit") -> Scan:
+    return Scan({}, {}, 0, unsupported=found.unsupported, notes=found.notes)
+
+
+def _scan_claimed(data: bytes, options: Options) -> Scan:
+    rules = registry.choose(options)
     if not containers.recognises(memoryview(data)):
         return pipeline.scan(data, rules, options)
     scans = []

@@ -4,12 +4,14 @@ import io
 import os
 import stat
 import sys
+from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from hotswap import containers, lazy
 from hotswap.atomic_file import AtomicFile
 from hotswap.errors import BadInput
+from hotswap.options import Options
 
 MAX_INPUT_BYTES = 8 << 30
 PIECE = 1 << 20
@@ -74,6 +76,21 @@ def read_each(path: str) -> Iterator[tuple[str, bytes | BadInput]]:
         yield path, error
     except OSError as error:
         yield path, BadInput(error.strerror or error)
+
+
+def add_exclude(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--exclude",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="acknowledge the files that match, whatever code they hold (repeatable)",
+    )
+
+
+def is_excluded(path: str, globs: Sequence[str]) -> bool:
+    """For a file that is named as an input."""
+    return bool(globs) and lazy.audit.Exclusions(globs).match(path, os.path.basename(path))
 
 
 def is_tree(path: str) -> bool:
@@ -169,6 +186,6 @@ def read_object(path: str) -> bytes:
     """Parse an input by itself first, so that an error says which of a command's two is at fault."""
     data = read(path)
     with about(path):
-        if not containers.recognises(data):
+        if not containers.recognises(data) and not lazy.objects.audit_of_unclaimed(data, Options(), ()):
             lazy.elf.CodeObject(data)
     return data

@@ -86,3 +86,11 @@ def _drop_unwritable_output() -> None:
         print(end="", flush=True)
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def unsupported_lines(path: str, reasons: Sequence[str]) -> list[str]:
+    return [f"{printable(path)}: unsupported:", *site_lines(reasons)] if reasons else []
+
+
+def note_lines(path: str, notes: Sequence[str]) -> list[str]:
+    return [f"{printable(path)}: {note}" for note in notes]

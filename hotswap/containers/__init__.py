@@ -26,6 +26,12 @@ def is_object(head: Buffer) -> bool:
     return machine(head) in (GFX1250, GFX1250_STRICT) and head[16] != ET_REL
 
 
+def is_lone_object(data: Buffer) -> bool:
+    """An object that ends with its table of sections, so that nothing follows it."""
+    table, count = int.from_bytes(data[40:48], "little"), int.from_bytes(data[60:62], "little")
+    return is_object(data) and table + 64 * count >= len(data)
+
+
 def may_hold_objects(head: Buffer) -> bool:
     """Judged from the first `HEAD_BYTES`, to spare reading the rest."""
     return is_object(head) or (machine(head) is None and formats.has_magic(head))

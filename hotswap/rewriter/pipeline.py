@@ -34,10 +34,12 @@ class Scan(NamedTuple):
     refused: tuple[RefusedSite, ...] = ()
     warnings: tuple[str, ...] = ()
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+    unsupported: tuple[str, ...] = ()  # B0 code that no rewrite reaches
+    notes: tuple[str, ...] = ()  # on GPU code of other kinds
 
     @property
     def needs_rewrite(self) -> bool:
-        return bool(self.counts or self.refused)
+        return bool(self.counts or self.refused or self.unsupported)
 
 
 class Result:

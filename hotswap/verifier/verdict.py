@@ -5,6 +5,8 @@ from typing import NamedTuple
 from hotswap.errors import location
 from hotswap.verifier.reading.image import Image
 
+UNSUPPORTED = "unsupported: "
+
 
 class Failure(NamedTuple):
     """The kernel, address and instruction are empty or 0 for a fault in the file's structure."""
@@ -30,6 +32,11 @@ class Verification(NamedTuple):
     unchecked: tuple[Failure, ...] = ()  # sites that could be shown neither right nor wrong
     sites: int = 0  # instructions whose replacement was shown to do the same
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+
+    @property
+    def unsupported(self) -> tuple[Failure, ...]:
+        """The failures that are B0 code which no rewrite reaches."""
+        return tuple(failure for failure in self.failures if failure.reason.startswith(UNSUPPORTED))
 
     @property
     def ok(self) -> bool:

@@ -2,14 +2,16 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import zip_longest
 
 from hotswap import containers
-from hotswap.api.trees import walk
-from hotswap.api.verification import verify
+from hotswap.api.audit import Audit, Exclusions
+from hotswap.api.trees import auditing, walk
+from hotswap.api.verification import as_failures, compare, verify
 from hotswap.containers.comparison import Difference, Pair
 from hotswap.errors import BadInput, printable
+from hotswap.options import Options
 from hotswap.verifier.verdict import Failure, Verification
 
 Progress = Callable[[int, int], None]
@@ -17,19 +19,27 @@ KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
 
 
 def verify_tree(
-    original: walk.Path, rewritten: walk.Path, *, progress: Progress | None = None
+    original: walk.Path,
+    rewritten: walk.Path,
+    *,
+    progress: Progress | None = None,
+    exclude: Iterable[str] = (),
 ) -> Verification:
     """Verify each file that holds code, and check that all else is as it was."""
     failures: list[Failure] = []
     unchecked: list[Failure] = []
     sites, exemptions = 0, set()
-    for each in pairs(original, rewritten, progress):
+    excluded = Exclusions(exclude)
+    for each in pairs(original, rewritten, progress, excluded):
         if isinstance(each, Difference):
             failures.append(Failure("", 0, "", each.reason, each.place))
             continue
         try:
             with walk.examining():
-                found = verify(each.original, each.rewritten)
+                if excluded.match(os.path.join(original, each.place), each.place):
+                    found = compare(each.original, each.rewritten)
+                else:
+                    found = verify(each.original, each.rewritten, exclude=excluded)
         except BadInput as error:
             found = Verification((Failure("", 0, "", str(error)),))
         failures += (_inside(each.place, failure) for failure in found.failures)
@@ -44,8 +54,12 @@ def _inside(place: str, failure: Failure) -> Failure:
 
 
 def pairs(
-    original: walk.Path, rewritten: walk.Path, progress: Progress | None = None
+    original: walk.Path,
+    rewritten: walk.Path,
+    progress: Progress | None = None,
+    exclude: Exclusions | None = None,
 ) -> Iterator[Pair | Difference]:
+    exclude = exclude or Exclusions()
     before, after = walk.walk(original), walk.walk(rewritten)
     for path, reason in (before.unreadable | after.unreadable).items():
         yield Difference(printable(path), reason)
@@ -63,10 +77,17 @@ def pairs(
             if entry.path and other.status.st_mode != entry.status.st_mode:
                 yield Difference(place, "its mode has changed")
             try:
-                yield from _contents(place, entry.kind, before.locate(entry.path), after.locate(entry.path))
+                old, new = before.locate(entry.path), after.locate(entry.path)
+                is_excluded = exclude.match(old, entry.path) or exclude.match(new, entry.path)
+                if not (is_excluded and entry.kind == stat.S_IFREG and _are_equal(old, new)):
+                    yield from _contents(place, entry.kind, old, new)
             except BadInput as error:
                 yield Difference(place, str(error))
     yield from (Difference(printable(path), "it is not in the original") for path in others)
+
+
+def _are_equal(old: str, new: str) -> bool:
+    return all(first == second for first, second in zip_longest(walk.pieces(old), walk.pieces(new)))
 
 
 def _contents(place: str, kind: int, old: str, new: str) -> Iterator[Pair | Difference]:
@@ -75,7 +96,10 @@ def _contents(place: str, kind: int, old: str, new: str) -> Iterator[Pair | Diff
             yield Difference(place, "the link leads somewhere else")
     if kind != stat.S_IFREG:
         return
-    if walk.may_hold_code(old):
-        yield Pair(place, walk.read(old), walk.read(new))
-    elif any(first != second for first, second in zip_longest(walk.pieces(old), walk.pieces(new))):
+    found = auditing.examine(old, Options(), Exclusions())
+    if not isinstance(found, Audit):
+        yield Pair(place, found, walk.read(new))
+        return
+    yield from (Difference(place, failure.reason) for failure in as_failures(found.unsupported))
+    if not _are_equal(old, new):
         yield Difference(place, "it holds no gfx1250 code, but it has changed")

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-STATUSES = ("rewritten", "unchanged", "refused", "unreadable", "unwritable", "other")
-FAILURES = ("refused", "unreadable", "unwritable")
+STATUSES = ("rewritten", "unchanged", "refused", "unsupported", "unreadable", "unwritable", "other")
+FAILURES = ("refused", "unsupported", "unreadable", "unwritable")
 
 
 class FileResult(NamedTuple):
@@ -14,6 +14,7 @@ class FileResult(NamedTuple):
     reasons: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     report: dict[str, Any] | None = None
+    notes: tuple[str, ...] = ()  # on GPU code of other kinds
 
 
 class TreeResult(NamedTuple):

@@ -3,17 +3,17 @@
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from typing import Any
 
-import hotswap
-from hotswap import atomic_file
+from hotswap import atomic_file, lazy
 from hotswap.api import registry
+from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.batch import ONE_AT_A_TIME, Batch
-from hotswap.api.objects import takes_options
-from hotswap.api.trees import walk
+from hotswap.api.objects import audit_result, takes_options
+from hotswap.api.trees import auditing, walk
 from hotswap.api.trees.outcome import FileResult, TreeResult
 from hotswap.api.trees.walk import Entry
 from hotswap.containers.base import Buffer
@@ -41,6 +41,7 @@ def rewrite_tree(
     verify: bool = False,
     reports: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    exclude: Iterable[str] = (),
     **options: Any,
 ) -> TreeResult:
     """Rewrite all gfx1250 code under `source`: into `destination`, or in place if there is none."""
@@ -48,11 +49,12 @@ def rewrite_tree(
     registry.choose(checked)  # so that a wrong name is not blamed on each file
     if not isinstance(jobs, int) or jobs < 1:
         raise BadInput(f"jobs must be a whole number from 1 up, not {jobs!r}")
+    excluded = Exclusions(exclude)
     tree = walk.walk(source)
     if destination is not None:
         _make_destination(tree.root, os.fspath(destination))
     with Batch(checked, jobs=jobs, with_reports=reports) as batch:
-        job = _Job(tree, destination, batch, progress, verify=verify, reports=reports)
+        job = _Job(tree, destination, batch, progress, verify=verify, reports=reports, exclude=excluded)
         try:
             return TreeResult(tuple(sorted(job.run(jobs), key=lambda file: file.path)))
         except _Stopped as stopped:
@@ -84,17 +86,20 @@ class _Job:
         *,
         verify: bool,
         reports: bool,
+        exclude: Exclusions,
     ) -> None:
         self._tree, self._batch, self._progress = tree, batch, progress
         self._verify, self._reports, self._in_place = verify, reports, destination is None
         self._root = tree.root if destination is None else os.fspath(destination)
+        self._exclude = exclude
         self._large, self._counting = threading.Lock(), threading.Lock()
         self._done, self._total = 0, sum(entry.status.st_size for entry in tree.of_kind(stat.S_IFREG))
         self._directories: dict[str, Entry] = {}  # those that are ready to be written in
 
     def run(self, jobs: int) -> Iterator[FileResult]:
         for path, reason in self._tree.unreadable.items():
-            yield FileResult(path, "unreadable", {}, (reason,))
+            if not (self._in_place and self._exclude.match(self._tree.locate(path), path)):
+                yield FileResult(path, "unreadable", {}, (reason,))
         files = []
         for entry in self._tree.entries:
             if entry.path and os.path.dirname(entry.path) not in self._directories:
@@ -183,12 +188,16 @@ class _Job:
         path, source = entry.path, self._tree.locate(entry.path)
         try:
             with walk.accessing():
-                if not walk.may_hold_code(source):
+                if self._exclude.match(source, path):
                     return FileResult(path, "other", {}), None
-                data = walk.read(source)
+                data = auditing.examine(source, self._batch.options, self._exclude)
+                if isinstance(data, Audit):
+                    status = "unsupported" if data.unsupported else "other"
+                    return FileResult(path, status, {}, data.unsupported, notes=data.notes), None
                 done = self._batch.rewrite(data, progress)
                 if self._verify and (reasons := _doubts(data, done)):
                     return FileResult(path, "refused", {}, reasons), None
+                _, left, notes = audit_result(data, done, self._batch.options, self._exclude)
                 report = done.report if self._reports else None
         except Refused as refusal:
             return FileResult(path, "refused", {}, tuple(map(str, refusal.sites))), None
@@ -198,9 +207,9 @@ class _Job:
             raise
         except Exception as error:
             return FileResult(path, "unreadable", {}, (unexpected(error),)), None
-        if not done.changed:
-            return FileResult(path, "unchanged", done.counts, (), done.warnings, report), None
-        return FileResult(path, "rewritten", done.counts, (), done.warnings, report), done.parts
+        status = "unsupported" if left else "rewritten" if done.changed else "unchanged"
+        result = FileResult(path, status, done.counts, left, done.warnings, report, notes)
+        return result, done.parts if done.changed else None
 
     def _write(self, entry: Entry, parts: Sequence[Buffer] | None) -> None:
         if parts is None and self._in_place:
@@ -215,5 +224,5 @@ class _Job:
 
 def _doubts(original: bytes, done: Result) -> tuple[str, ...]:
     with ONE_AT_A_TIME:
-        found = hotswap.verify(original, done.data)
+        found = lazy.verification.compare(original, done.data)
     return tuple(f"not verified: {each}" for each in (*found.failures, *found.unchecked))

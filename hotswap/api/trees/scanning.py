@@ -3,26 +3,36 @@
 from collections.abc import Iterable
 
 from hotswap.api import registry
-from hotswap.api.objects import scan_file
-from hotswap.api.trees import walk
+from hotswap.api.audit import Audit, Exclusions
+from hotswap.api.objects import scan_file, scan_of
+from hotswap.api.trees import auditing, walk
 from hotswap.errors import BadInput
 from hotswap.options import from_keywords
 from hotswap.rewriter.pipeline import Scan
 
 
 def scan_tree(
-    root: walk.Path, *, enable: Iterable[str] = (), disable: Iterable[str] = (), policy: str = "compiler"
+    root: walk.Path,
+    *,
+    enable: Iterable[str] = (),
+    disable: Iterable[str] = (),
+    policy: str = "compiler",
+    exclude: Iterable[str] = (),
 ) -> dict[str, Scan | BadInput]:
-    """Scan each code object and container under `root`. A file that cannot be read gives its error."""
+    """Scan each container and file with gfx1250 code under `root`. One that cannot be read gives its error."""
     options = from_keywords(enable=enable, disable=disable, policy=policy)
     registry.choose(options)  # so that a wrong name is not blamed on each file
     found: dict[str, Scan | BadInput] = {}
-    for path, data in walk.code_files(root):
+    excluded = Exclusions(exclude)
+    for path, data in auditing.files(root, options, excluded):
         try:
             if isinstance(data, BadInput):
                 raise data
-            with walk.examining():
-                found[path] = scan_file(data, options)
+            if not isinstance(data, Audit):
+                with walk.examining():
+                    found[path] = scan_file(data, options, excluded)
+            elif data.found_code:
+                found[path] = scan_of(data)
         except BadInput as error:
             found[path] = BadInput(str(error))  # The traceback would keep the file in memory.
     return found

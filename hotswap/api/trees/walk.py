@@ -1,6 +1,5 @@
 """Lists and reads a tree. No symbolic link is followed, and only regular files are opened."""
 
-import mmap
 import os
 import stat
 from collections.abc import Iterator
@@ -9,10 +8,14 @@ from typing import BinaryIO, NamedTuple
 
 from hotswap import atomic_file, containers
 from hotswap.containers.base import HEAD_BYTES, MOST_BYTES
+from hotswap.containers.search import sieve
+from hotswap.containers.search.source import Source
 from hotswap.errors import BadInput, printable, unexpected
 
 Path = str | os.PathLike[str]
 PIECE = 1 << 20
+# These matter if a link or a pipe has taken a file's place since the walk.
+FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class Entry(NamedTuple):
@@ -86,8 +89,16 @@ def is_within(path: Path, directory: Path) -> bool:
 
 
 def _open(path: str) -> BinaryIO:
-    """The flags matter if a link or a pipe has taken the file's place since the walk."""
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK))
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | FLAGS))
+
+
+@contextmanager
+def opened(path: str) -> Iterator[Source]:
+    descriptor = os.open(path, os.O_RDONLY | FLAGS)
+    try:
+        yield Source.of_file(descriptor, os.fstat(descriptor).st_size)
+    finally:
+        os.close(descriptor)
 
 
 def pieces(path: str) -> Iterator[bytes]:
@@ -97,20 +108,30 @@ def pieces(path: str) -> Iterator[bytes]:
 
 
 def read(path: str) -> bytes:
-    with accessing(), _open(path) as file:
-        if (size := os.fstat(file.fileno()).st_size) > MOST_BYTES:
-            raise BadInput(f"larger than the limit of {MOST_BYTES >> 30} GiB")
-        return file.read(size)
+    with accessing(), opened(path) as source:
+        return _whole(source)
 
 
-def may_hold_code(path: str) -> bool:
-    """Whether it is a gfx1250 code object or a container. Mapping spares reading all of a host library."""
-    with examining(), _open(path) as file:
-        head = file.read(HEAD_BYTES)
-        if not containers.may_hold_objects(head):
-            return False
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        return containers.is_object(head) or containers.recognises(mapped)
+def _whole(source: Source) -> bytes:
+    if source.size > MOST_BYTES:
+        raise BadInput(f"larger than the limit of {MOST_BYTES >> 30} GiB")
+    return source.read(0, source.size)
+
+
+def claimed(source: Source) -> bytes | None:
+    """The contents, if it is a gfx1250 code object or a container."""
+    head = source.read(0, HEAD_BYTES)
+    if containers.is_object(head):
+        return _whole(source)
+    if not containers.may_hold_objects(head) or not sieve.is_worth_reading(source):
+        return None
+    data = _whole(source)
+    return data if containers.recognises(data) else None
+
+
+def read_code(path: str) -> bytes | None:
+    with examining(), opened(path) as source:
+        return claimed(source)
 
 
 def code_files(root: Path) -> Iterator[tuple[str, bytes | BadInput]]:
@@ -119,7 +140,7 @@ def code_files(root: Path) -> Iterator[tuple[str, bytes | BadInput]]:
     yield from ((path, BadInput(reason)) for path, reason in tree.unreadable.items())
     for path, _ in tree.of_kind(stat.S_IFREG):
         try:
-            if may_hold_code(tree.locate(path)):
-                yield path, read(tree.locate(path))
+            if (data := read_code(tree.locate(path))) is not None:
+                yield path, data
         except BadInput as error:
             yield path, error

@@ -5,15 +5,16 @@ import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from typing import TYPE_CHECKING
 
-from hotswap import atomic_file, lazy
+from hotswap import atomic_file, containers, lazy
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.commands import rewrite_tree, verify
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, printable
-from hotswap.options import add_arguments
+from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
     from hotswap import Result
+    from hotswap.api.objects import Audited
 
 MOST_JOBS = 1024
 
@@ -23,6 +24,7 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", help="where to write the result, or - for standard output")
     parser.add_argument("--in-place", action="store_true", help="replace INPUT with the result")
     add_arguments(parser)
+    files.add_exclude(parser)
     parser.add_argument(
         "-j",
         "--jobs",
@@ -46,30 +48,51 @@ def run(options: Namespace) -> int:
     if options.in_place:
         atomic_file.remove_stale(os.path.dirname(os.path.realpath(output)))
     with files.about(options.input), Progress("rewriting") as progress:
-        result = lazy.objects.rewrite_file(
-            data, settings, jobs=options.jobs, with_report=options.report is not None, progress=progress.show
-        )
-    verified = verify.check(data, result.data) if options.verify else None
+        result, unsupported, notes = _rewrite(options, settings, data, progress)
+    has_code = result.changed or containers.is_object(data) or containers.recognises(data)
+    is_verified = options.verify and has_code and not files.is_excluded(options.input, options.exclude)
+    verified = verify.check(data, result.data) if is_verified else None
     if verified is not None and not verified.ok:
         print(*verify.lines(options.input, verified), sep="\n", file=sys.stderr)
         process.complain("the result failed verification, so nothing was written")
         return process.REFUSED
     contents: dict[str, bytes | files.Parts] = {}
     if options.report is not None:
-        contents[options.report] = lazy.json.dumps(result.report, indent=1).encode() + b"\n"
-    if result.changed or not options.in_place:
+        report = result.report | (
+            {"status": "unsupported", "unsupported": unsupported} if unsupported else {}
+        )
+        contents[options.report] = lazy.json.dumps(report, indent=1).encode() + b"\n"
+    if result.changed or not (options.in_place or unsupported):
         contents[output] = result.parts
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout
     files.write(contents)
-    files.keep_executable(options.input, output)
+    if output in contents:
+        files.keep_executable(options.input, output)
     for warning in result.warnings:
         process.complain(f"{options.input}: warning: {warning}")
-    print(f"{printable(output)}: {_outcome(data, result)}", file=console)
-    for line in rule_options.count_lines(result.counts):
+    if result.changed or not unsupported:
+        print(f"{printable(output)}: {_outcome(data, result)}", file=console)
+    for line in (*rule_options.count_lines(result.counts), *process.note_lines(options.input, notes)):
         print(line, file=console)
+    if unsupported:
+        print(*process.unsupported_lines(options.input, unsupported), sep="\n", file=sys.stderr)
+        return process.REFUSED
     if verified is not None:
         print(*verify.lines(output, verified), sep="\n", file=console)
     return process.DONE
+
+
+def _rewrite(options: Namespace, settings: Options, data: bytes, progress: Progress) -> "Audited":
+    if files.is_excluded(options.input, options.exclude):
+        return lazy.objects.Audited(lazy.objects.untouched(data, settings), notes=("is excluded",))
+    return lazy.objects.rewrite_and_audit(
+        data,
+        settings,
+        options.exclude,
+        jobs=options.jobs,
+        with_report=options.report is not None,
+        progress=progress.show,
+    )
 
 
 def _cores() -> int:

@@ -25,6 +25,7 @@ def run(options: Namespace, settings: Options, output: str) -> int:
             verify=options.verify,
             reports=options.report is not None,
             progress=progress.show,
+            exclude=options.exclude,
             **settings._asdict(),
         )
     for file in result.files:
@@ -35,11 +36,14 @@ def run(options: Namespace, settings: Options, output: str) -> int:
         process.complain(f"{os.path.join(root, file.path)}: {file.status}:")
         print(*process.site_lines(file.reasons), sep="\n", file=sys.stderr)
     console = sys.stderr if options.report and files.is_standard_output(options.report) else sys.stdout
+    for file in result.files:
+        for line in process.note_lines(os.path.join(options.input, file.path), file.notes):
+            print(line, file=console)
     lines = f"{printable(output)}: {_summary(result)}", *rule_options.count_lines(result.counts)
     print(*lines, sep="\n", file=console)
     if options.report is not None:
         files.write({options.report: _report(result)})
-    if any(file.status != "refused" for file in result.failures):
+    if any(file.status not in ("refused", "unsupported") for file in result.failures):
         return process.BAD_INPUT
     return process.DONE if result.ok else process.REFUSED
 
@@ -59,11 +63,17 @@ def _check_paths(options: Namespace, output: str) -> None:
 def _summary(result: TreeResult) -> str:
     counts = result.summary
     others = process.counted(counts.pop("other"), "other file")
-    shown = (f"{count:,} {status}" for status, count in counts.items() if count or status != "unwritable")
+    shown = (
+        f"{count:,} {status}"
+        for status, count in counts.items()
+        if count or status not in ("unsupported", "unwritable")
+    )
     return f"{', '.join(shown)}; {others}"
 
 
 def _report(result: TreeResult) -> bytes:
-    listed = [file._asdict() for file in result.files if file.status != "other" or file.warnings]
+    listed = [
+        file._asdict() for file in result.files if file.status != "other" or file.warnings or file.notes
+    ]
     document = {"format": FORMAT, "summary": result.summary, "counts": result.counts, "files": listed}
     return lazy.json.dumps(document, indent=1).encode() + b"\n"

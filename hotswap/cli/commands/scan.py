@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from hotswap import lazy
@@ -16,6 +16,7 @@ from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
     from hotswap import Scan
+    from hotswap.api.audit import Audit
 
 FORMAT = 1
 
@@ -25,17 +26,23 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
     add_arguments(parser, ("enable", "disable", "policy"))
+    files.add_exclude(parser)
 
 
 def run(options: Namespace) -> int:
     settings = rule_options.checked(options)
     files.check_one_standard_input(options.inputs)
     status = process.DONE
-    objects, errors = [], []
+    objects, others, errors = [], [], []
     is_alone = len(options.inputs) == 1 and not files.is_tree(options.inputs[0])
-    for path, data in chain.from_iterable(map(files.read_each, options.inputs)):
+    for path, data in _inputs(options, settings):
+        if not isinstance(data, bytes | BadInput) and not data.found_code:
+            others.append({"path": path, "notes": list(data.notes)})
+            if not options.json:
+                print(*process.note_lines(path, data.notes), sep="\n")
+            continue
         try:
-            found = _scan(path, data, settings, is_alone)
+            found = _scan(path, data, settings, options.exclude, is_alone)
         except BadInput as error:
             process.complain(str(error))
             errors.append({"path": path, "message": str(error)})
@@ -48,18 +55,32 @@ def run(options: Namespace) -> int:
         for warning in found.warnings:
             process.complain(f"{path}: warning: {warning}")
     if options.json:
-        print(json.dumps({"format": FORMAT, "objects": objects, "errors": errors}))
+        document = {"format": FORMAT, "objects": objects, "errors": errors}
+        print(json.dumps(document | ({"others": others} if others else {})))
     elif not objects and not errors:
         print("no gfx1250 code found")
     return process.BAD_INPUT if errors else status
 
 
-def _scan(path: str, data: bytes | BadInput, settings: Options, is_alone: bool) -> Scan:
+def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes | Audit | BadInput]]:
+    for path in options.inputs:
+        if files.is_tree(path):
+            found = lazy.auditing.files(path, settings, lazy.audit.Exclusions(options.exclude))
+            yield from ((os.path.join(path, inner), data) for inner, data in found)
+        elif not files.is_excluded(path, options.exclude):
+            yield from files.read_each(path)
+
+
+def _scan(
+    path: str, data: bytes | Audit | BadInput, settings: Options, exclude: list[str], is_alone: bool
+) -> Scan:
     with files.about(path):
         if isinstance(data, BadInput):
             raise data
+        if not isinstance(data, bytes):
+            return lazy.objects.scan_of(data)
         try:
-            return lazy.objects.scan_file(data, settings)
+            return lazy.objects.scan_file(data, settings, exclude)
         except Exception as error:
             if is_alone or isinstance(error, BadInput):
                 raise
@@ -76,6 +97,8 @@ def _entry(path: str, found: Scan) -> dict[str, object]:
         "kernels": {kernel: dict(counts) for kernel, counts in found.kernels.items()},
         "refused": [site._asdict() for site in found.refused],
         "warnings": list(found.warnings),
+        **({"status": "unsupported", "unsupported": found.unsupported} if found.unsupported else {}),
+        **({"notes": found.notes} if found.notes else {}),
     }
 
 
@@ -85,7 +108,9 @@ def _lines(path: str, found: Scan) -> Iterator[str]:
         yield f"{name}: nothing to rewrite: built for gfx1250-strict, so its compiler vouches for it"
     elif found.counts:
         yield f"{name}: {counted(sum(found.counts.values()), 'site')} to rewrite in {instructions}"
-    elif not found.refused:
+    elif not found.needs_rewrite and not found.instructions:
+        yield f"{name}: nothing to rewrite"
+    elif not found.needs_rewrite:
         yield f"{name}: nothing to rewrite in {instructions}"
     yield from rule_options.count_lines(found.counts)
     for kernel, counts in found.kernels.items():
@@ -94,3 +119,5 @@ def _lines(path: str, found: Scan) -> Iterator[str]:
     if found.refused:
         yield f"{name}: {counted(len(found.refused), 'site')} cannot be rewritten safely"
         yield from process.site_lines(found.refused)
+    yield from process.unsupported_lines(path, found.unsupported)
+    yield from process.note_lines(path, found.notes)

@@ -23,14 +23,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("original", metavar="ORIGINAL", help=files.INPUT_HELP)
     parser.add_argument("rewritten", metavar="REWRITTEN", help="what `hotswap rewrite` made of it")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+    files.add_exclude(parser)
 
 
 def run(options: Namespace) -> int:
-    found = _check_paths(options.original, options.rewritten)
+    found = _check_paths(options.original, options.rewritten, options.exclude)
     if options.json:
-        lists = {
-            name: [each._asdict() for each in getattr(found, name)] for name in ("failures", "unchecked")
-        }
+        names = ["failures", "unchecked", *(["unsupported"] if found.unsupported else [])]
+        lists = {name: [each._asdict() for each in getattr(found, name)] for name in names}
         print(
             lazy.json.dumps(
                 {"format": FORMAT, "ok": found.ok, "exempt": found.exempt, "sites": found.sites, **lists}
@@ -41,18 +41,21 @@ def run(options: Namespace) -> int:
     return process.DONE if found.ok else process.REFUSED
 
 
-def _check_paths(original: str, rewritten: str) -> Verification:
+def _check_paths(original: str, rewritten: str, exclude: list[str]) -> Verification:
     if files.are_trees(original, rewritten):
         with Progress("verifying") as progress:
-            return hotswap.verify_tree(original, rewritten, progress=progress.show)
-    contents = files.read_object(original), files.read(rewritten)
+            return hotswap.verify_tree(original, rewritten, progress=progress.show, exclude=exclude)
+    before, after = files.read_object(original), files.read(rewritten)
     with files.about(rewritten):
-        return check(*contents)
+        if files.is_excluded(original, exclude) or files.is_excluded(rewritten, exclude):
+            return hotswap.Verification() if before == after else check(before, after)
+        with Progress("verifying") as progress:
+            return hotswap.verify(before, after, progress=progress.show, exclude=exclude)
 
 
 def check(original: bytes, rewritten: bytes) -> Verification:
     with Progress("verifying") as progress:
-        return hotswap.verify(original, rewritten, progress=progress.show)
+        return lazy.verification.compare(original, rewritten, progress.show)
 
 
 def lines(path: str, found: Verification) -> Iterator[str]:
