@@ -84,6 +84,15 @@ def to_text(arguments: "Namespace") -> str:
     return " ".join(words)
 
 
+def spelled_out(options: Options) -> str:
+    """Every option as a flag, defaults included, in a form that does not depend on how they were given."""
+    words = []
+    for name, value in options._asdict().items():
+        for each in sorted(set(value)) if isinstance(KINDS[name], RuleNames) else [value]:
+            words += [_flag(name), each]
+    return " ".join(words)
+
+
 def from_text(text: str) -> Options:
     """The value of HOTSWAP_OPTIONS, such as `--k128 fused --enable=entry-prologue`."""
     names = {_flag(name): name for name in KINDS}

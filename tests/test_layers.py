@@ -10,13 +10,14 @@ import pytest
 
 from support import ROOT
 
-FLOOR = {"errors", "options", "isa", "elf"}
+FLOOR = {"errors", "options", "version", "isa", "elf"}
 
 # What each part may import besides itself. A part is a module or package directly inside `hotswap`.
 ALLOWED = {
     "errors": set(),
     "atomic_file": set(),
     "tuning": set(),
+    "version": set(),
     "options": {"errors"},
     "isa": {"errors"},
     "elf": {"errors"},

@@ -222,7 +222,7 @@ def metadata_problems(original: Elf, elf: Elf) -> Iterator[str]:
             if raised or (key, new[key]) == (".gfx1250_revision", "A0"):
                 old[key] = new[key]
     for old, new in zip(before, after, strict=False):
-        if new.get("amdhsa.target") == f"{old.get('amdhsa.target')}-strict":
+        if new.get("amdhsa.target") == f"{old.get('amdhsa.target')}-strict".replace("12.50-", "12.50s-"):
             old["amdhsa.target"] = new["amdhsa.target"]
     if before != after:
         yield "metadata changed, other than by higher register counts and the marks of A0"

@@ -135,4 +135,7 @@ def _scan_claimed(data: bytes, options: Options) -> Scan:
         tuple(site._replace(member=place) for place, each in scans for site in each.refused),
         tuple(f"{place}: {warning}" for place, each in scans for warning in each.warnings),
         bool(scans) and all(each.exempt for _, each in scans),
+        rewritten_by=tuple(
+            entry._replace(member=place) for place, each in scans for entry in each.rewritten_by
+        ),
     )

@@ -4,12 +4,11 @@ A command is a module with `configure(parser)` and `run(options) -> exit status`
 so each reaches NumPy and the rewriter through `hotswap.lazy`.
 """
 
-import argparse
 from collections.abc import Sequence
 from importlib import import_module
 
-from hotswap import lazy
 from hotswap.cli import process
+from hotswap.version import VERSION
 
 # Each command, and its module in `commands`.
 COMMANDS = {
@@ -19,6 +18,7 @@ COMMANDS = {
     "rules": "rules",
     "disasm": "disasm",
     "diff": "diff",
+    "extract": "extract",
     "run": "run",
     "verify": "verify",
     "compile": "compile",
@@ -39,7 +39,9 @@ def run(arguments: Sequence[str]) -> int:
         epilog="Exit status: 0 done or nothing to do; 1 refused, or a check found something; "
         "2 bad input or usage.",
     )
-    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    parser.add_argument(
+        "--version", action="version", version=f"hotswap {VERSION}", help="show the version and exit"
+    )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     wanted = arguments[:1] if arguments and arguments[0] in COMMANDS else list(COMMANDS)
     for name in wanted:
@@ -49,11 +51,3 @@ def run(arguments: Sequence[str]) -> int:
         module.configure(command)
     options = parser.parse_args(arguments)
     return process.guard(lambda: options.run(options))
-
-
-class _Version(argparse.Action):
-    """Unlike argparse's own action, this reads the package's metadata, which is slow, only if asked."""
-
-    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print("hotswap", lazy.metadata.version("hotswap"))
-        parser.exit()

@@ -3,6 +3,7 @@
 Its habits are COMGR's, not hotswap's: above all, INVALID_ARGUMENT exits with 0.
 """
 
+import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,7 +20,11 @@ SUCCESS, ERROR, INVALID_ARGUMENT, OUT_OF_RESOURCES = (
     "OUT_OF_RESOURCES",
 )
 TRIPLE = "amdgcn-amd-amdhsa--"
-PROCESSORS = ("gfx1250", "gfx1251")
+STRICT = "gfx1250-strict"
+# Each processor, and the architecture that names it alone in a triple.
+PROCESSORS = {"gfx1250": "amdgpu12.50", STRICT: "amdgpu12.50s", "gfx1251": "amdgpu12.51"}
+FAMILIES = ("amdgcn", "amdgpu", "amdgpu12.5")
+ISA_NAME = re.compile(r"([^-]*)-amd-amdhsa-(?:unknown)?-(.*)")
 STEPPING = "gfx1250-b0-specific"
 
 
@@ -132,9 +137,10 @@ def _rewrite(data: bytes, options: Namespace) -> bytes:
     if not data:
         raise InvalidArgument("the input is empty")
     source, target = _parse_isa(options.source, is_b0=True), _parse_isa(options.target, is_b0=False)
-    if source.processor != target.processor:
+    retargets = (source.processor, target.processor) == ("gfx1250", STRICT)
+    if source.processor != target.processor and not retargets:
         raise InvalidArgument(f"cannot rewrite {source.processor} code for {target.processor}")
-    for_a0 = source.processor == "gfx1250" and source.is_b0 and not target.is_b0
+    for_a0 = retargets or (source.is_b0 and not target.is_b0)
     strict_b0 = options.strict_mode and target.is_b0
     if not (for_a0 or strict_b0 or options.entry_trampolines):
         return data
@@ -148,7 +154,12 @@ def _rewrite(data: bytes, options: Namespace) -> bytes:
         return data
     enable = ["entry-prologue"] if options.entry_trampolines else []
     result = hotswap.rewrite(
-        data, placement="trampoline", policy="cautious", enable=enable, disable=[] if for_a0 else _a0_rules()
+        data,
+        placement="trampoline",
+        policy="cautious",
+        target=target.processor,
+        enable=enable,
+        disable=[] if for_a0 else _a0_rules(),
     )
     for warning in result.warnings if for_a0 else ():
         process.complain(f"warning: {warning}")
@@ -168,11 +179,23 @@ def _a0_rules() -> list[str]:
     return [rule.name for rule in lazy.registry.all_rules() if rule.default]
 
 
+def _processor(target: str) -> str | None:
+    """The triple and the processor must agree. A triple that names one needs none after it."""
+    if match := ISA_NAME.fullmatch(target):
+        architecture, named = match.groups()
+        for processor, own in PROCESSORS.items():
+            if (architecture == own and named in (processor, "")) or (
+                architecture in FAMILIES and named == processor
+            ):
+                return processor
+    return None
+
+
 def _parse_isa(name: str, *, is_b0: bool) -> Isa:
     """`is_b0` is the stepping that a name without the stepping feature has."""
-    processor, *features = name.removeprefix(TRIPLE).split(":")
-    if not name.startswith(TRIPLE) or processor not in PROCESSORS:
-        raise InvalidArgument(f"{name!r} is not {TRIPLE} followed by {' or '.join(PROCESSORS)}")
+    target, *features = name.split(":")
+    if (processor := _processor(target)) is None:
+        raise InvalidArgument(f"{name!r} is not a triple such as {TRIPLE} with {' or '.join(PROCESSORS)}")
     allowed = {"xnack", "sramecc", STEPPING} if processor == "gfx1250" else {"xnack", "sramecc"}
     signs = {feature[:-1]: feature[-1:] for feature in features}
     if len(signs) < len(features) or not signs.keys() <= allowed or not set(signs.values()) <= {"+", "-"}:

@@ -14,6 +14,7 @@ MOST_NESTING = 8
 
 EM_AMDGPU = 224
 GFX1250, GFX1250_STRICT = 0x49, 0xEB
+TRIPLE, STRICT_TRIPLE = "amdgpu12.50-", "amdgpu12.50s-"  # the older `amdgcn-` serves both
 HEAD_BYTES = 512  # enough for an ELF header, and for the magic of every format
 WRONG_HASH = "its hash is wrong"
 
@@ -55,15 +56,17 @@ def has_version(head: Buffer) -> bool:
 
 
 def strict_name(name: str) -> str:
-    """A target's name, or a bundle's ID, as it is for `gfx1250-strict`."""
-    target, colon, features = name.partition(":")
-    return f"{target}-strict{colon}{features}" if target.endswith("gfx1250") else name
+    """A target's name, a triple, or a bundle's ID, as it is for `gfx1250-strict`."""
+    target, colon, features = name.replace(TRIPLE, STRICT_TRIPLE).partition(":")
+    return f"{target}-strict{colon}{features}" if target.endswith("gfx1250") else target + colon + features
 
 
 def is_misnamed(name: str, head: Buffer) -> bool:
     """Whether a name says gfx1250 of an object built for gfx1250-strict, or the reverse."""
-    suffix = {GFX1250: "gfx1250-strict", GFX1250_STRICT: "gfx1250"}.get(machine(head) or 0)
-    return suffix is not None and name.partition(":")[0].endswith(suffix)
+    if machine(head) == GFX1250_STRICT:
+        return strict_name(name) != name
+    says_strict = STRICT_TRIPLE in name or name.partition(":")[0].endswith("gfx1250-strict")
+    return machine(head) == GFX1250 and says_strict
 
 
 def size_of(parts: Sequence[Buffer]) -> int:

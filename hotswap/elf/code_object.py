@@ -7,7 +7,7 @@ from mmap import mmap
 import numpy as np
 from numpy.typing import NDArray
 
-from hotswap.elf import headers
+from hotswap.elf import headers, provenance
 from hotswap.elf.kernels import DESCRIPTOR, Kernels
 from hotswap.elf.metadata import REVISION, Metadata
 from hotswap.elf.records import PT_LOAD, STT_NOTYPE, STT_OBJECT, Integers, Section, decode_name, locate
@@ -31,8 +31,11 @@ class CodeObject:
         headers.check_mapping(self.sections, self.loads)
         self.code_sections = tuple(sorted((s for s in self.sections if s.is_code), key=lambda s: s.address))
         self.symbols = Symbols(data, self.sections)
-        self.metadata = Metadata(data, self.sections)
-        self.kernels = Kernels(data, self.sections, self.code_sections, self.symbols, self.metadata)
+        self.debug_only = headers.is_debug_only(self.sections, self.loads)
+        # The kernels that a debug-only file names are in another file.
+        described = () if self.debug_only else self.sections
+        self.metadata = Metadata(data, described)
+        self.kernels = Kernels(data, described, self.code_sections, self.symbols, self.metadata)
         self.functions = Functions(self.symbols, self.code_sections, self.kernels.entries, self.kernels.name)
         self.relocations = read_relocations(data, self.sections, self.loads, self.symbols)
 
@@ -50,6 +53,17 @@ class CodeObject:
             raise BadInput(f"{size} bytes at {address:#x} lie outside the loaded image")
         start = segment.offset + address - segment.address
         return self.data[start : min(start + size, segment.file_end)].ljust(size, b"\0")
+
+    @property
+    def trailer(self) -> memoryview:
+        """The bytes after all that the headers describe."""
+        return memoryview(self.data)[headers.described_size(self.header, self.segments, self.sections) :]
+
+    @property
+    def rewrites(self) -> tuple[provenance.Provenance, ...]:
+        """What the object says of the rewrites that made it, oldest first."""
+        section = provenance.find_section(self.sections)
+        return provenance.decode(section.contents(self.data)) if section else ()
 
     @cached_property
     def data_in_code(self) -> Integers:

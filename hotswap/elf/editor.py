@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from hotswap.elf import provenance
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.debug import follow_code
@@ -43,6 +44,7 @@ class Editor:
         self._vgprs = np.zeros(len(obj.kernels), np.int64)
         self._entries = obj.kernels.entries.copy()
         self._marked = self._is_strict = False
+        self._rewrite: provenance.Provenance | None = None
         self._rooms: list[Room] = []
         self._code_map: CodeMap | None = None
         self.warnings: list[str] = []  # of the last `finish`
@@ -138,6 +140,10 @@ class Editor:
         """Change the machine number and the metadata's target to those of `gfx1250-strict`."""
         self._is_strict = True
 
+    def record(self, rewrite: provenance.Provenance) -> None:
+        """Add an entry to the note of the object's rewrites."""
+        self._rewrite = rewrite
+
     def finish(self) -> bytes:
         """The edited file."""
         sections = self._obj.sections
@@ -160,6 +166,8 @@ class Editor:
             move_symbols(self._obj, layout, self._code_map)
             self.warnings = follow_code(self._obj, layout, self._code_map)
         self._write_labels(layout, code_sections)
+        if self._rewrite:
+            self._write_provenance(layout, self._rewrite)
         if self._is_strict:
             layout.flags = layout.flags & ~EF_AMDGPU_MACH | GFX1250_STRICT
         return layout.to_bytes()
@@ -203,6 +211,11 @@ class Editor:
             edits += metadata.strict_targets()
         for number, contents in metadata.edited_sections(edits).items():
             layout.replace(number, contents)
+
+    def _write_provenance(self, layout: Layout, rewrite: provenance.Provenance) -> None:
+        section = provenance.find_section(self._obj.sections)
+        number = section.number if section else layout.add_section(provenance.SECTION_NAME)
+        layout.replace(number, provenance.encode([*self._obj.rewrites, rewrite]))
 
     def _write_labels(self, layout: Layout, code: list[Section]) -> None:
         if self._label_names:

@@ -9,7 +9,10 @@ from hotswap.elf.records import (
     PT_LOAD,
     SECTION,
     SEGMENT,
+    SHF_EXECINSTR,
     SHN_LORESERVE,
+    SHT_NOBITS,
+    SHT_NOTE,
     SHT_STRTAB,
     Header,
     Section,
@@ -139,6 +142,30 @@ def _section_name(data: bytes, names: Section, section: Section) -> str:
 def describe(section: Section) -> str:
     """A section as an error message names it."""
     return f"section {printable(section.name[:80]) or section.number}"
+
+
+def described_size(header: Header, segments: tuple[Segment, ...], sections: tuple[Section, ...]) -> int:
+    """Where the last table, segment or section ends in the file."""
+    return max(
+        header.phoff + header.phnum * SEGMENT.size,
+        header.shoff + header.shnum * SECTION.size,
+        *(segment.file_end for segment in segments if segment.file_size),
+        *(section.file_end for section in sections if section.file_size),
+    )
+
+
+def is_debug_only(sections: tuple[Section, ...], loads: tuple[Segment, ...]) -> bool:
+    """Whether it is what `objcopy --only-keep-debug` leaves: of the image, only headers and notes."""
+    image = [section for section in sections if section.allocated and section.type != SHT_NOTE]
+    if not image or any(section.type != SHT_NOBITS for section in image):
+        return False
+    # The GPU runs what the segments hold, whatever the sections say.
+    return not any(
+        max(load.address, section.address) < min(load.address + load.file_size, section.end)
+        for section in image
+        if section.flags & SHF_EXECINSTR
+        for load in loads
+    )
 
 
 def check_file_ranges(header: Header, sections: tuple[Section, ...]) -> None:

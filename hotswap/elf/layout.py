@@ -3,7 +3,8 @@
 Invariants:
 - No address that code can name changes. Only a segment holding nothing but `.dynamic` and its padding moves.
 - The loaded part of the file keeps its order. Grown code opens a gap in it, a whole number of pages long.
-- After it come a new segment, the sections that are not loaded, and last the section header table.
+- After it come a new segment, the sections that are not loaded, the section header table, and last
+  any bytes that followed the object.
 - File offsets are assigned in `Layout.to_bytes` and nowhere else.
 """
 
@@ -280,7 +281,7 @@ class Layout:
             phoff=table_offset, phnum=len(self._segments), shoff=section_table, shnum=len(self.sections)
         )
         edits.append((0, HEADER.size, HEADER.pack(*header._replace(flags=self.flags))))
-        return b"".join([*splice(memoryview(obj.data)[:kept_end], edits), *tail.parts])
+        return b"".join([*splice(memoryview(obj.data)[:kept_end], edits), *tail.parts, obj.trailer])
 
     def _old_size(self, number: int) -> int | None:
         return self._obj.sections[number].file_size if number < len(self._obj.sections) else None

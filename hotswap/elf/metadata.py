@@ -122,11 +122,12 @@ class Metadata:
 
     def strict_targets(self) -> list[Edit]:
         """The edits that make each `amdhsa.target` name `gfx1250-strict`, and keep its features."""
-        renamed = (
-            (each, re.sub("gfx1250(?=:|$)", "gfx1250-strict", decode_name(each.value)))
-            for each in self.targets
-        )
-        return [(each.start, each.end, msgpack.packb(name)) for each, name in renamed]
+        edits = []
+        for target in self.targets:
+            name = re.sub("gfx1250(?=:|$)", "gfx1250-strict", decode_name(target.value))
+            name = re.sub(r"^amdgpu12\.50-", "amdgpu12.50s-", name)
+            edits.append((target.start, target.end, msgpack.packb(name)))
+        return edits
 
     def edited_sections(self, edits: list[Edit]) -> dict[int, bytes]:
         """The new contents of each note section that the edits touch, by section number."""

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hotswap.elf import CodeObject, Editor
+from hotswap.elf.provenance import Provenance
 from hotswap.errors import Refused, RefusedSite
 from hotswap.options import Options
-from hotswap.rewriter import report
+from hotswap.rewriter import history, report
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement.plan import Placement, place
@@ -36,6 +37,7 @@ class Scan(NamedTuple):
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
     unsupported: tuple[str, ...] = ()  # B0 code that no rewrite reaches
     notes: tuple[str, ...] = ()  # on GPU code of other kinds
+    rewritten_by: tuple[Provenance, ...] = ()  # what the object says of itself
 
     @property
     def needs_rewrite(self) -> bool:
@@ -72,19 +74,21 @@ class Result:
 
 
 def scan(data: bytes, rules: ChosenRules, options: Options) -> Scan:
-    return _scan(CodeObject(data), rules.active, options)
+    code_object = CodeObject(data)
+    return _scan(code_object, rules.active, options)._replace(rewritten_by=code_object.rewrites)
 
 
 def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     code_object = CodeObject(data)
     editor = Editor(code_object)
     if code_object.strict or not code_object.code_sections:
-        if not code_object.strict:
+        if not (code_object.strict or code_object.debug_only):
             _mark(editor, options)
         output = editor.finish()
         changed = output != code_object.data
-        empty = report.empty_report(changed, code_object.strict, (), options.policy)
-        return Result([output], changed, {}, (), lambda: empty)
+        warnings = tuple(history.other_options(code_object.rewrites, options, adds=False))
+        empty = report.empty_report(changed, code_object.strict, warnings, options.policy)
+        return Result([output], changed, {}, warnings, lambda: empty)
 
     program = Program(code_object)
     edits, placed, policy = _edit_and_place(program, editor, rules.active, options)
@@ -94,9 +98,14 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
     left = _still_matching(editor, rules.disabled, options)
     if not left:
         _mark(editor, options)
+    earlier = code_object.rewrites
+    adds = bool(edits.sites or (earlier and not left and options.target == "gfx1250-strict"))
+    if adds:
+        editor.record(history.record(options))
     output = editor.finish()
     changed = bool(edits.sites) or output != code_object.data
     warnings = (*edits.warnings(), *editor.warnings, *lost_occupancy(program, vgprs), *left)
+    warnings += tuple(history.other_options(earlier, options, adds=adds))
     if policy != options.policy:
         warnings += (FELL_BACK,)
 

@@ -30,6 +30,10 @@ COUNTS = (".sgpr_count", ".vgpr_count")
 
 
 def structural_faults(old: CodeObject, new: CodeObject) -> Iterator[str]:
+    if old.debug_only:
+        if old.data != new.data:
+            yield "a file of debug information alone needs no change, but has one"
+        return
     # A fault that the original had too is none of the rewrite's.
     inherited = set(_loading_faults(old))
     yield from (fault for fault in _loading_faults(new) if fault not in inherited)
@@ -68,13 +72,19 @@ def _changed_description(old: CodeObject, new: CodeObject) -> Iterator[str]:
     if Counter(segment.type for segment in old.segments) - Counter(segment.type for segment in new.segments):
         yield "a program header has gone"
     before, after = ([target.value for target in each.metadata.targets] for each in (old, new))
-    if after != ([name.replace(b"gfx1250", b"gfx1250-strict") for name in before] if new.strict else before):
+    if after != (list(map(_strict_target, before)) if new.strict else before):
         yield "the target in the metadata does not go with the machine number"
     if _names(old) - _names(new):
         yield "an exported symbol has gone, or has another name"
     for kind, what in ((SHT_DYNAMIC, "the dynamic section"), (SHT_NOTE, "the owner or the type of a note")):
         if _fixed_parts(old, kind) != _fixed_parts(new, kind):
             yield f"{what} has changed"
+    if bytes(old.trailer).rstrip(b"\0") != bytes(new.trailer).rstrip(b"\0"):  # Zeros are padding.
+        yield "the bytes after the object have changed"
+
+
+def _strict_target(name: bytes) -> bytes:
+    return name.replace(b"gfx1250", b"gfx1250-strict").replace(b"amdgpu12.50-", b"amdgpu12.50s-")
 
 
 def _names(each: CodeObject) -> Counter[bytes]:

@@ -45,6 +45,10 @@ def test_pair_that_selects_no_work_copies_without_parsing(driver, source, target
         ("gfx1250", A0),
         (GFX942, GFX942),
         (B0, GFX1251),
+        (B0, "amdgpu12.50-amd-amdhsa--gfx1250-strict"),
+        (B0, "amdgpu12.50s-amd-amdhsa--gfx1250"),
+        (B0, "amdgcn-amd-amdhsa--"),
+        (f"{PLAIN}-strict", A0),
         (f"{B0}:gfx1250-b0-specific+", A0),
         (f"{GFX1251}:gfx1250-b0-specific+", GFX1251),
         (f"{PLAIN}:xnack", A0),
@@ -127,3 +131,17 @@ def test_strict_mode_for_b0_fails_only_on_a_tensor_load(driver):
     status, _, err = driver("in.co", B0, B0, "--strict-mode", "--output", "out.co")
     assert status == 1
     assert "tensor mask" in err
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "processor"),
+    [
+        ("amdgpu12.50-amd-amdhsa-unknown-gfx1250", "amdgpu12.50-amd-amdhsa--:xnack-", "gfx1250"),
+        ("amdgpu12.50-amd-amdhsa--gfx1250", "amdgpu12.50s-amd-amdhsa--gfx1250-strict", "gfx1250-strict"),
+        (B0, f"{PLAIN}-strict:xnack-", "gfx1250-strict"),
+    ],
+)
+def test_newer_triples_and_the_strict_target(driver, source, target, processor):
+    assert driver("in.co", source, target, "--output", "out.co")[:2] == SUCCESS
+    expected = hotswap.rewrite(read("in.co"), placement="trampoline", policy="cautious", target=processor)
+    assert read("out.co") == expected.data

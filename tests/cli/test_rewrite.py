@@ -40,7 +40,8 @@ def test_k128_option_chooses_the_form(run):
     Path("in.co").write_bytes(original)
     run("rewrite", "in.co", "-o", "out.co", "--k128", "fused", "--placement", "trampoline")
     assert read("out.co") == hotswap.rewrite(original, k128="fused", placement="trampoline").data
-    assert read("out.co") != hotswap.rewrite(original, placement="trampoline").data
+    split = hotswap.rewrite(original, placement="trampoline").data
+    assert support.sections(read("out.co")) != support.sections(split)
 
 
 def test_disabled_rule_that_still_matches_warns(run):

@@ -28,6 +28,7 @@ def test_json_has_the_same_counts(run):
         "kernels": {"one": {"ds-2addr": 1}, "two": {"ds-2addr": 2}},
         "refused": [],
         "warnings": [],
+        "rewritten_by": [],
     }
     assert json.loads(run("scan", "--json", "in.co").out) == {"format": 1, "objects": [entry], "errors": []}
 

@@ -35,6 +35,7 @@ def retargeted(data):
         (ID, f"{ID}-strict"),
         (f"{ID}:xnack-", f"{ID}-strict:xnack-"),
         ("hipv4-amdgcn-amd-amdhsa-unknown-gfx1250", "hipv4-amdgcn-amd-amdhsa-unknown-gfx1250-strict"),
+        ("hip-amdgpu12.50-amd-amdhsa--gfx1250:xnack-", "hip-amdgpu12.50s-amd-amdhsa--gfx1250-strict:xnack-"),
     ],
 )
 def test_machine_metadata_and_bundle_id_change(before, after):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import hotswap
-from support import trace
+from support import sections, trace
 from support.matrix import UNKNOWN_BANKS, switch
 from support.trace import nops
 
@@ -141,7 +141,8 @@ def test_a_call_through_a_pointer_waits_for_everything():
 def test_a_call_with_no_room_for_its_wait_gets_the_cautious_policy(before_call, placement):
     original = trace.kernel([EXPERT, wmma(0), nops(5), before_call, "s_swap_pc_i64 s[30:31], s[0:1]"])
     result = hotswap.rewrite(original, placement=placement)
-    assert result.data == hotswap.rewrite(original, placement=placement, policy="cautious").data
+    cautious = hotswap.rewrite(original, placement=placement, policy="cautious")
+    assert sections(result.data) == sections(cautious.data)
     assert result.report["policy"] == "cautious"
     assert any("cautious policy was used" in warning for warning in result.warnings)
     assert not hotswap.verify(original, result.data).failures

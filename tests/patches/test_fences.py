@@ -3,6 +3,7 @@
 import pytest
 
 import hotswap
+from support import sections
 from support.trace import assert_kept, assert_rewrites, kernel
 
 STORES, LOADS, REPLAYS = "s_wait_storecnt 0", "s_wait_loadcnt 0", "s_wait_xcnt 0"
@@ -75,7 +76,11 @@ def test_output_is_verified_and_final(placement):
 
 def test_acquire_is_widened_in_place():
     assert_rewrites(ACQUIRE, STRONG_ACQUIRE)
-    assert len(hotswap.rewrite(kernel(ACQUIRE)).data) == len(kernel(ACQUIRE))
+    before, after = (
+        [(name, address, len(contents)) for name, address, contents in sections(data) if address]
+        for data in (kernel(ACQUIRE), hotswap.rewrite(kernel(ACQUIRE)).data)
+    )
+    assert before == after
     assert hotswap.scan(kernel(ACQUIRE)).needs_rewrite
 
 

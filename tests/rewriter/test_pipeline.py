@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rewriter.helpers import BEYOND_REACH, LABEL, SITE, elf, metadata, nops, reads_all_but, rewrite, routes
 
 import hotswap
-from support import addresses, build, fixture, manifest, words
+from support import addresses, build, fixture, manifest, sections, words
 
 KERNEL = f"v_nop\nsite: {SITE}\ns_endpgm"
 K128 = "v_wmma_f32_16x16x128_fp8_fp8 v[32:39], v[0:15], v[16:31], v[32:39]"
@@ -59,7 +59,7 @@ def test_disabled_rule_that_matches_warns_and_withholds_the_mark():
 
 def test_disabled_rule_that_does_not_match_changes_nothing():
     result = rewrite(build(KERNEL), disable=["tensor-mask"])
-    assert (result.data, result.warnings) == (rewrite(build(KERNEL)).data, ())
+    assert (sections(result.data), result.warnings) == (sections(rewrite(build(KERNEL)).data), ())
 
 
 def test_strict_object_is_exempt():

@@ -96,7 +96,11 @@ def test_pair_that_selects_no_work_copies_without_parsing(call, source, target):
         ({"source": f"{PLAIN}:xnack"}, "ISA name"),
         ({"source": f"{B0}:gfx1250-b0-specific-"}, "ISA name"),
         ({"target": f"{GFX1251}:gfx1250-b0-specific-"}, "ISA name"),
+        ({"target": "amdgpu12.50-amd-amdhsa--gfx1250-strict"}, "ISA name"),
+        ({"target": "amdgpu12.50s-amd-amdhsa--gfx1250"}, "ISA name"),
+        ({"target": "amdgcn-amd-amdhsa--"}, "ISA name"),
         ({"target": GFX1251}, "processors differ"),
+        ({"source": f"{PLAIN}-strict"}, "processors differ"),
         ({"options": (8, 0)}, "options"),
         ({"options": (16, 1 << 40)}, "options"),
         ({"kind": RELOCATABLE}, "kind"),
@@ -136,3 +140,16 @@ def test_process_without_comgr_gets_an_error(call):
     outcome = call(scope="none")
     assert outcome.status == "1"
     assert "COMGR is not loaded" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "processor"),
+    [
+        ("amdgpu12.50-amd-amdhsa-unknown-gfx1250", "amdgpu12.50-amd-amdhsa--:xnack-", "gfx1250"),
+        ("amdgpu12.50-amd-amdhsa--gfx1250", "amdgpu12.50s-amd-amdhsa--gfx1250-strict", "gfx1250-strict"),
+        (B0, f"{PLAIN}-strict:xnack-", "gfx1250-strict"),
+    ],
+)
+def test_newer_triples_and_the_strict_target(call, source, target, processor):
+    expected = hotswap.rewrite(OBJECT, placement="trampoline", policy="cautious", target=processor).data
+    assert call(OBJECT, source, target)[:2] == ("SUCCESS", expected)

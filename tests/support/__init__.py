@@ -4,13 +4,16 @@
 object. `assembly.py` describes the text, and `encodings.py` where the encodings come from.
 """
 
+import io
 import json
+
+from elftools.elf.elffile import ELFFile
 
 from support.assembly import assemble
 from support.encodings import FIXTURES, HAVE_LLVM, ROOT
 from support.linker import Options, link
 
-__all__ = ["FIXTURES", "HAVE_LLVM", "ROOT", "addresses", "build", "fixture", "manifest", "words"]
+__all__ = ["FIXTURES", "HAVE_LLVM", "ROOT", "addresses", "build", "fixture", "manifest", "sections", "words"]
 
 
 def build(source, **options):
@@ -32,6 +35,12 @@ def words(text):
 def fixture(name):
     """The bytes of `fixtures/objects/<name>.co`."""
     return (FIXTURES / "objects" / f"{name.removesuffix('.co')}.co").read_bytes()
+
+
+def sections(data):
+    """The address and contents of each section, less the note that records a rewrite's options."""
+    found = ELFFile(io.BytesIO(data)).iter_sections()
+    return [(each.name, each["sh_addr"], each.data()) for each in found if each.name != ".hotswap_note"]
 
 
 def manifest():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -99,6 +100,7 @@ def _entry(path: str, found: Scan) -> dict[str, object]:
         "warnings": list(found.warnings),
         **({"status": "unsupported", "unsupported": found.unsupported} if found.unsupported else {}),
         **({"notes": found.notes} if found.notes else {}),
+        "rewritten_by": [entry._asdict() for entry in found.rewritten_by],
     }
 
 
@@ -112,6 +114,10 @@ def _lines(path: str, found: Scan) -> Iterator[str]:
         yield f"{name}: nothing to rewrite"
     elif not found.needs_rewrite:
         yield f"{name}: nothing to rewrite in {instructions}"
+    rewrites = Counter((entry.version, entry.options) for entry in found.rewritten_by)
+    for (version, flags), count in rewrites.items():
+        which = f"{counted(count, 'object')} " if found.rewritten_by[0].member else ""
+        yield printable(f"  {which}rewritten by hotswap {version} with {flags}")
     yield from rule_options.count_lines(found.counts)
     for kernel, counts in found.kernels.items():
         if counts:

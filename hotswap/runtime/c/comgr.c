@@ -34,8 +34,11 @@ typedef struct {
     Status (*set_data)(Data data, size_t size, const char *bytes);
 } Comgr;
 
+typedef enum { GFX1250, GFX1250_STRICT, GFX1251, NO_PROCESSOR } Processor;
+
 typedef struct {
-    bool is_gfx1250, is_b0;
+    Processor processor;
+    bool is_b0;
 } Isa;
 
 /* A status has no room for a reason, so that goes to standard error. */
@@ -79,13 +82,29 @@ static bool skip(const char **text, const char *prefix) {
     return true;
 }
 
+/* The triple and the processor must agree. A triple that names one needs none after it. */
+static Processor parse_processor(const char **name) {
+    Processor implied = skip(name, "amdgpu12.50-")    ? GFX1250
+                        : skip(name, "amdgpu12.50s-") ? GFX1250_STRICT
+                        : skip(name, "amdgpu12.51-")  ? GFX1251
+                                                      : NO_PROCESSOR;
+    if (implied == NO_PROCESSOR && !skip(name, "amdgcn-") && !skip(name, "amdgpu-") && !skip(name, "amdgpu12.5-"))
+        return NO_PROCESSOR;
+    if (!skip(name, "amd-amdhsa--") && !skip(name, "amd-amdhsa-unknown-")) return NO_PROCESSOR;
+    Processor named = skip(name, "gfx1250-strict") ? GFX1250_STRICT
+                      : skip(name, "gfx1250")      ? GFX1250
+                      : skip(name, "gfx1251")      ? GFX1251
+                                                   : implied;
+    return implied == NO_PROCESSOR || implied == named ? named : NO_PROCESSOR;
+}
+
 /* `is_b0` is the stepping that a name without the stepping feature has. */
 static bool parse_isa(const char *name, bool is_b0, Isa *isa) {
     enum { XNACK = 1, SRAMECC = 2, STEPPING = 4 };
-    isa->is_gfx1250 = skip(&name, TRIPLE "gfx1250");
-    isa->is_b0 = is_b0 && isa->is_gfx1250;
-    if (!isa->is_gfx1250 && !skip(&name, TRIPLE "gfx1251")) return false;
-    for (int allowed = XNACK | SRAMECC | (isa->is_gfx1250 ? STEPPING : 0); *name; name++) {
+    isa->processor = parse_processor(&name);
+    isa->is_b0 = is_b0 && isa->processor == GFX1250;
+    if (isa->processor == NO_PROCESSOR) return false;
+    for (int allowed = XNACK | SRAMECC | (isa->processor == GFX1250 ? STEPPING : 0); *name; name++) {
         int feature = skip(&name, ":xnack")                 ? XNACK
                       : skip(&name, ":sramecc")             ? SRAMECC
                       : skip(&name, ":gfx1250-b0-specific") ? STEPPING
@@ -132,18 +151,26 @@ static Status deliver(const Comgr *comgr, const char *bytes, size_t size, Data *
     return SUCCESS;
 }
 
+static bool retargets(Isa source, Isa target) {
+    return source.processor == GFX1250 && target.processor == GFX1250_STRICT;
+}
+
 static Status rewrite_bytes(const Comgr *comgr, const char *bytes, size_t size, Isa source, Isa target,
                             uint64_t flags, Data *output) {
-    bool for_a0 = source.is_b0 && !target.is_b0, strict_b0 = (flags & STRICT_MODE) && target.is_b0;
+    bool for_a0 = retargets(source, target) || (source.is_b0 && !target.is_b0);
+    bool strict_b0 = (flags & STRICT_MODE) && target.is_b0;
     bool entry = flags & ENTRY_TRAMPOLINES;
     if (!for_a0 && !strict_b0 && !entry) return deliver(comgr, bytes, size, output);
-    if (!source.is_gfx1250) return fail(ERROR, "entry trampolines for gfx1251 are not supported");
+    if (source.processor != GFX1250) return fail(ERROR, "entry trampolines are supported only for gfx1250");
     if (!is_elf64_with_text(bytes, size))
         return fail(INVALID_ARGUMENT, "the input is not an AMDGPU ELF64 file with a .text section");
     if (strict_b0) return fail(ERROR, "the tensor mask workaround for a B0 target is not supported");
     if (!for_a0) return fail(ERROR, "entry trampolines are supported only in a rewrite from B0 to A0");
 
-    Answer answer = rewrite_with_options(bytes, size, entry ? AS_COMGR " --enable entry-prologue" : AS_COMGR);
+    char options[128];
+    snprintf(options, sizeof options, AS_COMGR "%s%s", entry ? " --enable entry-prologue" : "",
+             retargets(source, target) ? " --target gfx1250-strict" : "");
+    Answer answer = rewrite_with_options(bytes, size, options);
     Status status;
     if (answer.status == HOTSWAP_DONE) {
         if (answer.message) fprintf(stderr, "hotswap: warning: %s\n", answer.message);
@@ -175,8 +202,10 @@ static Status rewrite(Data input, const char *source_name, const char *target_na
     Isa source, target;
     if (!source_name || !target_name || !output) return fail(INVALID_ARGUMENT, "an argument is null");
     if (!parse_isa(source_name, true, &source) || !parse_isa(target_name, false, &target))
-        return fail(INVALID_ARGUMENT, "an ISA name is not " TRIPLE "gfx1250 or gfx1251 with known features, each once");
-    if (source.is_gfx1250 != target.is_gfx1250) return fail(INVALID_ARGUMENT, "the two processors differ");
+        return fail(INVALID_ARGUMENT, "an ISA name is not a triple such as " TRIPLE " with gfx1250, "
+                                      "gfx1250-strict or gfx1251, and known features, each once");
+    if (source.processor != target.processor && !retargets(source, target))
+        return fail(INVALID_ARGUMENT, "the two processors differ");
     Comgr comgr;
     void *opened = NULL;
     Status status = find_comgr(&comgr, &opened);

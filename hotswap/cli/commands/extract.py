@@ -1,0 +1,70 @@
+"""Write out each gfx1250 code object of a file or directory."""
+
+import os
+import re
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+
+from hotswap import containers, lazy
+from hotswap.atomic_file import AtomicFile
+from hotswap.cli import files, process
+from hotswap.errors import BadInput, printable
+
+LONGEST_LABEL = 120  # Encrypted file systems allow a name as few as 143 bytes.
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("input", metavar="INPUT", help=files.INPUT_HELP)
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="the directory to write in, which may be new"
+    )
+
+
+def run(options: Namespace) -> int:
+    if options.output in ("", files.STANDARD_STREAM):
+        raise BadInput("the output must be a directory")
+    failures: list[BadInput] = []
+    number = 0
+    for number, (path, place, contents) in enumerate(_objects(options.input, failures), 1):
+        inner = os.path.relpath(path, options.input) if path != options.input else os.path.basename(path)
+        name = _file_name(number, f"{inner} {place}")
+        _write_new(options.output, name, contents)
+        source = f"{path}: {place}" if place else path
+        print(printable(f"{os.path.join(options.output, name)}: from {source}"))
+    if not number and not failures:
+        print("no gfx1250 code found")
+    return process.BAD_INPUT if failures else process.DONE
+
+
+def _objects(root: str, failures: list[BadInput]) -> Iterator[tuple[str, str, bytes]]:
+    """Each object's file, place and bytes. A bad file is named and listed, and does not stop the others."""
+    for path, data in files.read_each(root):
+        try:
+            with files.about(path):
+                if isinstance(data, BadInput):
+                    raise data
+                if not containers.is_object(data) and not containers.recognises(data):
+                    lazy.headers.read_header(data)  # says what the file is instead
+                yield from ((path, place, contents) for place, contents in containers.objects(data))
+        except BadInput as error:
+            process.complain(str(error))
+            failures.append(BadInput(str(error)))  # The traceback would keep the file in memory.
+
+
+def _file_name(number: int, source: str) -> str:
+    """The number alone makes it unique. The label is for people, and its end says the most."""
+    label = re.sub(r"[^A-Za-z0-9_-]+", "_", source)[-LONGEST_LABEL:].strip("_-")
+    return f"{number:04}-{label or 'object'}.co"
+
+
+def _write_new(directory: str, name: str, contents: bytes) -> None:
+    path = os.path.join(directory, name)
+    if os.path.lexists(path):
+        raise BadInput(f"{path} already exists; remove it, or extract into another directory")
+    try:
+        os.makedirs(directory, exist_ok=True)
+        with AtomicFile(path) as draft:
+            draft.write([contents], like=None)
+            draft.commit()
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror or error}") from error
