@@ -28,12 +28,16 @@ class Format(NamedTuple):
         return cast(Reader, import_module(self.module))
 
 
+# gzip, xz, bzip2, zstd, and the skippable frame with which pzstd starts.
+STREAM_MAGICS = b"\x1f\x8b\x08", b"\xfd7zXZ\0", b"BZh", b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"
+
 # The first to recognise a file takes it. Where formats share a magic, the more particular one comes first.
 FORMATS = [
     Format("hotswap.containers.bundle", (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")),
     Format("hotswap.containers.hosts.host", (b"\x7fELF",)),
     Format("hotswap.containers.stores.kpack", (b"KPAK",)),
-    Format("hotswap.containers.archives.wheel", (b"PK\x03\x04",)),
+    Format("hotswap.containers.archives.reader", (b"PK\x03\x04", b"!<arch>\n", *STREAM_MAGICS)),
+    Format("hotswap.containers.archives.reader", (b"ustar\0", b"ustar "), offset=257),
 ]
 
 

@@ -1,0 +1,86 @@
+import gzip
+import random
+import subprocess
+import tracemalloc
+
+import pytest
+from containers.formats import B0, alone, faults, flipped
+
+import hotswap
+from hotswap.containers.archives import cursor, streams
+
+TOOLS = ["gzip", "xz", "bzip2", "zstd"]
+TEXT = random.Random(0).randbytes(20000).hex().encode()
+
+
+def through(tool, data, *flags):
+    return subprocess.run([tool, "-c", *flags], input=data, capture_output=True, check=True).stdout
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_streams_that_follow_each_other_are_rewritten_as_one(tool):
+    original = through(tool, B0[:100]) + through(tool, b"") + through(tool, B0[100:])
+    rewritten = hotswap.rewrite(original).data
+    assert through(tool, rewritten, "-d") == alone(B0)
+    assert faults(original, rewritten) == []
+    assert hotswap.rewrite(original).data == rewritten == hotswap.rewrite(rewritten).data
+
+
+def test_gzip_keeps_its_name_and_time(tmp_path):
+    (tmp_path / "a.co").write_bytes(B0)
+    original = through("gzip", b"", tmp_path / "a.co")
+    rewritten = hotswap.rewrite(original).data
+    assert rewritten[:15] == original[:15]
+    assert gzip.decompress(rewritten) == alone(B0)
+
+
+def test_zstd_may_start_with_a_skippable_frame():
+    original = b"\x50\x2a\x4d\x18\4\0\0\0skip" + through("zstd", B0)
+    assert through("zstd", hotswap.rewrite(original).data, "-d") == alone(B0)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_damage_to_a_stream_of_code_is_named(tool):
+    whole = through(tool, B0)
+    for damaged in whole[:-3], whole[:-200], flipped(whole, len(whole) - 3), whole + b"more":
+        with pytest.raises(hotswap.BadInput, match=f"the {tool} stream is "):
+            hotswap.rewrite(damaged)
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_streams_without_code_do_not_fail_a_tree(tool, tmp_path):
+    whole = through(tool, TEXT)
+    for number, data in enumerate([whole, whole[:20], whole[:-3], whole + b"more", whole[:6] + TEXT]):
+        (tmp_path / str(number)).write_bytes(data)
+    assert not any(isinstance(each, hotswap.BadInput) for each in hotswap.scan_tree(tmp_path).values())
+
+
+def test_a_large_stream_without_code_is_not_held(tmp_path):
+    (tmp_path / "small.gz").write_bytes(gzip.compress(b"text"))
+    hotswap.scan_tree(tmp_path)  # for its imports
+    (tmp_path / "large.gz").write_bytes(gzip.compress(b"a" * (1 << 20)) * 64)
+    tracemalloc.start()
+    hotswap.scan_tree(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 32 << 20
+
+
+def test_a_large_stream_of_code_goes_through_a_temporary_file(monkeypatch):
+    monkeypatch.setattr(cursor, "MOST_IN_MEMORY", 100)
+    assert gzip.decompress(hotswap.rewrite(gzip.compress(B0)).data) == alone(B0)
+
+
+@pytest.mark.parametrize("start", [b"", B0])
+def test_a_bomb_is_refused(monkeypatch, start):
+    monkeypatch.setattr(streams, "MOST_BYTES", 1 << 20)
+    with pytest.raises(hotswap.BadInput, match="more than the limit of 1,048,576 bytes"):
+        hotswap.rewrite(gzip.compress(start + bytes(2 << 20)))
+
+
+def test_nesting_is_limited():
+    data = B0
+    for _ in range(9):
+        data = gzip.compress(data)
+    with pytest.raises(hotswap.BadInput, match="nested more than 8 deep"):
+        hotswap.rewrite(data)
