@@ -7,11 +7,12 @@ from pathlib import Path
 
 import msgpack
 import numpy as np
+import store_seeds
 import zstandard
 
 from hotswap.containers import bundle
 from hotswap.containers.hosts import host
-from hotswap.containers.stores import kpack
+from hotswap.containers.stores import aotriton, iree, iree_executable, kpack, miopen, rocfft
 from hotswap.elf import CodeObject, Editor, Section, metadata, records
 from hotswap.errors import BadInput
 
@@ -90,6 +91,30 @@ def exercise_bundle(data):
 
 def exercise_kpack(data):
     exercise_container(kpack.Kpack(data))
+
+
+def exercise_aotriton(data):
+    exercise_container(aotriton.Store(store_seeds.packed_store(data)))
+
+
+def exercise_miopen(data):
+    exercise_container(miopen.KernelDatabase(data))
+
+
+def exercise_rocfft(data):
+    exercise_container(rocfft.KernelCache(data))
+
+
+def exercise_iree(data):
+    is_executable = data[:4] in iree_executable.MODULES_SLOT
+    container = iree_executable.Executable(data) if is_executable else iree.Module(data)
+    container.outline()
+    members = range(min(len(container.names), 4))
+    b"".join(
+        container.rebuild(
+            {each: [container.read(each), bytes(99)] for each in members if container.head(each)}
+        )
+    )
 
 
 def plain_bundle(payload):
@@ -172,4 +197,8 @@ HARNESSES = {
     "metadata": (exercise_metadata, metadata_seeds),
     "bundle": (exercise_bundle, bundle_seeds),
     "kpack": (exercise_kpack, kpack_seeds),
+    "aotriton": (exercise_aotriton, store_seeds.aotriton_seeds),
+    "miopen": (exercise_miopen, store_seeds.miopen_seeds),
+    "rocfft": (exercise_rocfft, store_seeds.rocfft_seeds),
+    "iree": (exercise_iree, store_seeds.iree_seeds),
 }

@@ -56,7 +56,10 @@ def _read(path: str) -> bytes:
             raise BadInput("a device, not a file")
         size = status.st_size
         if 0 < size <= MAX_INPUT_BYTES and stat.S_ISREG(status.st_mode):
-            return file.read(size)
+            data = file.read(size)
+            if is_named:
+                containers.formats.check_whole(path, data)
+            return data
         # A pipe has no size, and perhaps no end.
         gathered = io.BytesIO()
         while max(size, gathered.tell()) <= MAX_INPUT_BYTES:

@@ -49,7 +49,9 @@ def open_container(data: Buffer, depth: int = 0) -> Container | None:
         return None
     if depth >= MOST_NESTING:
         raise BadInput(f"containers are nested more than {MOST_NESTING} deep")
-    return reader.open_container(data)
+    container = reader.open_container(data)
+    formats.check_members_whole(container)
+    return container
 
 
 def _reader_of(data: Buffer) -> formats.Reader | None:

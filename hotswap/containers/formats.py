@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol, cast
 
 from hotswap.containers.base import Buffer, Container
 
+SQLITE = b"SQLite format 3\0"
+
 
 class Reader(Protocol):
     """What a format's module defines. Both functions get the whole file, which has the format's magic."""
@@ -36,6 +38,12 @@ FORMATS = [
     Format("hotswap.containers.bundle", (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")),
     Format("hotswap.containers.hosts.host", (b"\x7fELF",)),
     Format("hotswap.containers.stores.kpack", (b"KPAK",)),
+    Format("hotswap.containers.stores.aotriton", (b"AKS2",)),
+    Format("hotswap.containers.stores.miopen", (SQLITE,)),
+    Format("hotswap.containers.stores.rocfft", (SQLITE,)),
+    Format("hotswap.containers.stores.iree", (b"module.fb",), offset=30),  # the first name in its ZIP form
+    Format("hotswap.containers.stores.iree", (b"IREE",), offset=8),
+    Format("hotswap.containers.stores.iree_executable", (b"HIP1", b"AMD1")),
     Format("hotswap.containers.archives.reader", (b"PK\x03\x04", b"!<arch>\n", *STREAM_MAGICS)),
     Format("hotswap.containers.archives.reader", (b"ustar\0", b"ustar "), offset=257),
 ]
@@ -43,6 +51,21 @@ FORMATS = [
 
 def has_magic(head: Buffer) -> bool:
     return any(each.matches(head) for each in FORMATS)
+
+
+def check_whole(path: str, head: Buffer) -> None:
+    """Refuses a file of which a part lies in another beside it, as a database's may in its journal."""
+    if head[: len(SQLITE)] == SQLITE:
+        from hotswap.containers.stores import journals
+
+        journals.check_whole(path)
+
+
+def check_members_whole(container: Container) -> None:
+    if any(name.endswith(("-wal", "-journal")) for name in container.names):
+        from hotswap.containers.stores import journals
+
+        journals.check_members_whole(container)
 
 
 def reader_of(data: Buffer) -> Reader | None:

@@ -1,4 +1,5 @@
 import pytest
+import zstandard
 from containers.formats import (
     B0,
     CLEAN,
@@ -52,3 +53,29 @@ def test_verify_finds_an_architecture_that_is_no_longer_listed():
 def test_an_unknown_scheme_is_bad_input():
     with pytest.raises(hotswap.BadInput, match="scheme lz4"):
         hotswap.rewrite(kpack(MEMBERS, "lz4"))
+
+
+@each_scheme
+@pytest.mark.parametrize("error", [-1, 1])
+def test_a_wrong_size_is_not_replaced_by_a_right_one(scheme, error):
+    def edit(table):
+        table["toc"][OURS[0]]["gfx1250"]["original_size"] += error
+
+    with pytest.raises(hotswap.BadInput, match=f"{len(B0) + error:,}"):
+        hotswap.rewrite(kpack(MEMBERS, scheme, edit))
+
+
+def test_two_entries_for_one_object_must_agree_on_its_size():
+    def edit(table):
+        table["toc"] = {"twin": {"gfx1250": {"ordinal": 0, "original_size": 1}}} | table["toc"]
+
+    with pytest.raises(hotswap.BadInput, match="two sizes"):
+        hotswap.rewrite(kpack(MEMBERS, edit=edit))
+
+
+@pytest.mark.parametrize("damage", [lambda frame: flipped(frame, len(frame) - 1), lambda frame: frame[:-4]])
+def test_the_checksum_of_a_frame_is_checked(monkeypatch, damage):
+    frame = zstandard.ZstdCompressor(write_checksum=True).compress(B0)
+    monkeypatch.setattr(zstandard, "compress", lambda _: damage(frame))
+    with pytest.raises(hotswap.BadInput, match=r"checksum|cut short"):
+        hotswap.rewrite(kpack({OURS: B0}))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
 from hotswap import atomic_file, containers
+from hotswap.containers import formats
 from hotswap.containers.base import HEAD_BYTES, MOST_BYTES
 from hotswap.containers.search import sieve
 from hotswap.containers.search.source import Source
@@ -96,7 +97,9 @@ def _open(path: str) -> BinaryIO:
 def opened(path: str) -> Iterator[Source]:
     descriptor = os.open(path, os.O_RDONLY | FLAGS)
     try:
-        yield Source.of_file(descriptor, os.fstat(descriptor).st_size)
+        source = Source.of_file(descriptor, os.fstat(descriptor).st_size)
+        formats.check_whole(path, source.read(0, HEAD_BYTES))
+        yield source
     finally:
         os.close(descriptor)
 

@@ -1,5 +1,7 @@
 """Spares holding a large file in memory only to learn that no format has GPU code to find in it."""
 
+from hotswap.containers.base import HEAD_BYTES
+from hotswap.containers.formats import SQLITE
 from hotswap.containers.search import images
 from hotswap.containers.search.source import OVERLAP, PIECE, Source
 
@@ -15,4 +17,9 @@ def is_worth_reading(source: Source) -> bool:
         if names is None:  # A file loads without its table of sections.
             return any(HIP_WRAPPER in source.read(at, PIECE + OVERLAP) for at in range(0, source.size, PIECE))
         return any(name in names for name in HOST_SECTIONS)
+    if source.read(0, len(SQLITE)) == SQLITE:
+        from hotswap.containers.stores import journals
+
+        end = min(source.size, journals.schema_end(source.read(0, HEAD_BYTES), source.size))
+        return journals.names_a_table(source.read(at, PIECE) for at in range(0, end, PIECE))
     return True

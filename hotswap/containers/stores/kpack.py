@@ -73,8 +73,10 @@ class Kpack:
         for binary, target, entry in _entries(self._table):
             if (ordinal := _field(entry, "ordinal", int)) >= len(names):
                 raise BadInput("a kpack archive's table of contents names an object that it does not hold")
-            names[ordinal], self._sizes[ordinal] = f"{binary} {target}", _field(entry, "original_size", int)
-            check_size(self._sizes[ordinal], "an object of a kpack archive")
+            names[ordinal], size = f"{binary} {target}", _field(entry, "original_size", int)
+            check_size(size, "an object of a kpack archive")
+            if self._sizes.setdefault(ordinal, size) != size:
+                raise BadInput("a kpack archive's table of contents gives one object two sizes")
         self.names: Sequence[str] = names
 
     def head(self, member: int) -> Buffer:
@@ -85,11 +87,18 @@ class Kpack:
 
     def read(self, member: int) -> Buffer:
         stored = self._data[slice(*self._spans[member])]
-        if not self._is_compressed or member not in self._sizes:
+        if member not in self._sizes:
             return stored
-        return compression.decompress(
-            compression.ZSTD, stored, self._sizes[member], "an object of a kpack archive"
-        )
+        size, what = self._sizes[member], "an object of a kpack archive"
+        if not self._is_compressed:
+            if len(stored) != size:
+                raise BadInput(f"{what} holds {len(stored):,} bytes, and declares {size:,}")
+            return stored
+        contents = compression.decompress(compression.ZSTD, stored, size, what)
+        # zstd says nothing of a frame that ends before its checksum.
+        if compression.stream_length(compression.ZSTD, stored, size, what) > len(stored):
+            raise BadInput(f"{what} is cut short")
+        return contents
 
     def rebuild(self, changes: Mapping[int, Sequence[Buffer]]) -> list[Buffer]:
         table = copy.deepcopy(self._table)
