@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hotswap import elf as elf
     from hotswap.api import audit as audit
     from hotswap.api import batch as batch
+    from hotswap.api import extraction as extraction
     from hotswap.api import objects as objects
     from hotswap.api import registry as registry
     from hotswap.api import verification as verification
@@ -45,6 +46,7 @@ MODULES = {
     "comparison": "hotswap.api.trees.comparison",
     "compiler": "hotswap.compiler",
     "elf": "hotswap.elf",
+    "extraction": "hotswap.api.extraction",
     "headers": "hotswap.elf.headers",
     "launcher": "hotswap.emulator.execution.launcher",
     "listing": "hotswap.cli.listing",

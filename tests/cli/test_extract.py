@@ -67,3 +67,16 @@ def test_bad_input_is_named_and_leaves_nothing(run, arguments, cause):
     Path("text").write_text("no code")
     status, _, err = run("extract", *arguments)
     assert (status, cause in err, Path("out").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize("source", ["tree", "tree/blob"])
+def test_objects_that_only_the_search_finds_are_written_too(run, source):
+    Path("tree").mkdir()
+    Path("tree/blob").write_bytes(b"any header" + FIRST + b"and more" + SECOND)
+    assert (run("extract", source, "-o", "out").status, extracted()) == (0, [FIRST, SECOND])
+
+
+def test_an_object_that_is_cut_short_is_named(run):
+    Path("blob").write_bytes(b"any header" + FIRST[:-100])
+    status, _, err = run("extract", "blob", "-o", "out")
+    assert (status, "blob: offset 0xa: it is a gfx1250 object that is cut short" in err) == (2, True)

@@ -27,6 +27,14 @@ def test_only_padding_after_an_object_may_come_or_go(before, after, ok):
     assert hotswap.verify(ORIGINAL + before, hotswap.rewrite(ORIGINAL).data + after).ok == ok
 
 
+def test_b0_code_after_an_object_is_not_passed_over():
+    with pytest.raises(hotswap.Error, match="needs rewriting"):
+        hotswap.rewrite(ORIGINAL + ORIGINAL)
+    done = hotswap.rewrite(ORIGINAL).data
+    assert hotswap.scan(done + ORIGINAL).needs_rewrite
+    assert not hotswap.verify(ORIGINAL + ORIGINAL, done + ORIGINAL).ok
+
+
 @pytest.fixture
 def debug_file(tmp_path):
     (tmp_path / "tree").mkdir()

@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
-from hotswap import containers, lazy
+from hotswap import lazy
 from hotswap.atomic_file import AtomicFile
 from hotswap.cli import files, process
 from hotswap.errors import BadInput, printable
@@ -23,7 +23,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     if options.output in ("", files.STANDARD_STREAM):
         raise BadInput("the output must be a directory")
-    failures: list[BadInput] = []
+    failures: list[str] = []
     number = 0
     for number, (path, place, contents) in enumerate(_objects(options.input, failures), 1):
         inner = os.path.relpath(path, options.input) if path != options.input else os.path.basename(path)
@@ -36,19 +36,30 @@ def run(options: Namespace) -> int:
     return process.BAD_INPUT if failures else process.DONE
 
 
-def _objects(root: str, failures: list[BadInput]) -> Iterator[tuple[str, str, bytes]]:
+def _objects(root: str, failures: list[str]) -> Iterator[tuple[str, str, bytes]]:
     """Each object's file, place and bytes. A bad file is named and listed, and does not stop the others."""
-    for path, data in files.read_each(root):
+
+    def fail(path: str, error: BadInput) -> None:
+        process.complain(f"{path}: {error}")
+        failures.append(path)
+
+    for path, data in _files(root):
         try:
-            with files.about(path):
-                if isinstance(data, BadInput):
-                    raise data
-                if not containers.is_object(data) and not containers.recognises(data):
-                    lazy.headers.read_header(data)  # says what the file is instead
-                yield from ((path, place, contents) for place, contents in containers.objects(data))
+            if isinstance(data, BadInput):
+                raise data
+            for place, contents in lazy.extraction.objects(data):
+                if isinstance(contents, BadInput):
+                    fail(path, contents)
+                else:
+                    yield path, place, contents
         except BadInput as error:
-            process.complain(str(error))
-            failures.append(BadInput(str(error)))  # The traceback would keep the file in memory.
+            fail(path, error)
+
+
+def _files(root: str) -> Iterator[tuple[str, bytes | BadInput]]:
+    if not files.is_tree(root):
+        return files.read_each(root)
+    return ((os.path.join(root, inner), data) for inner, data in lazy.extraction.files(root))
 
 
 def _file_name(number: int, source: str) -> str:
