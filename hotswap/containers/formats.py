@@ -30,6 +30,7 @@ class Format(NamedTuple):
         return cast(Reader, import_module(self.module))
 
 
+ARCHIVES = "hotswap.containers.archives.reader"
 # gzip, xz, bzip2, zstd, and the skippable frame with which pzstd starts.
 STREAM_MAGICS = b"\x1f\x8b\x08", b"\xfd7zXZ\0", b"BZh", b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"
 
@@ -44,8 +45,8 @@ FORMATS = [
     Format("hotswap.containers.stores.iree", (b"module.fb",), offset=30),  # the first name in its ZIP form
     Format("hotswap.containers.stores.iree", (b"IREE",), offset=8),
     Format("hotswap.containers.stores.iree_executable", (b"HIP1", b"AMD1")),
-    Format("hotswap.containers.archives.reader", (b"PK\x03\x04", b"!<arch>\n", *STREAM_MAGICS)),
-    Format("hotswap.containers.archives.reader", (b"ustar\0", b"ustar "), offset=257),
+    Format(ARCHIVES, (b"PK\x03\x04", b"!<arch>\n", *STREAM_MAGICS)),
+    Format(ARCHIVES, (b"ustar\0", b"ustar "), offset=257),
 ]
 
 
@@ -66,6 +67,10 @@ def check_members_whole(container: Container) -> None:
         from hotswap.containers.stores import journals
 
         journals.check_members_whole(container)
+
+
+def is_archive(head: Buffer) -> bool:
+    return any(each.matches(head) for each in FORMATS if each.module == ARCHIVES)
 
 
 def reader_of(data: Buffer) -> Reader | None:

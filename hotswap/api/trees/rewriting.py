@@ -16,6 +16,7 @@ from hotswap.api.objects import audit_result, takes_options
 from hotswap.api.trees import auditing, walk
 from hotswap.api.trees.outcome import FileResult, TreeResult
 from hotswap.api.trees.walk import Entry
+from hotswap.containers.archives import manifests
 from hotswap.containers.base import Buffer
 from hotswap.errors import BadInput, Refused, printable, unexpected
 from hotswap.options import from_keywords
@@ -195,6 +196,8 @@ class _Job:
                     status = "unsupported" if data.unsupported else "other"
                     return FileResult(path, status, {}, data.unsupported, notes=data.notes), None
                 done = self._batch.rewrite(data, progress)
+                if done.changed and (reason := manifests.layer_refusal(source)):
+                    return FileResult(path, "refused", {}, (reason,)), None
                 if self._verify and (reasons := _doubts(data, done)):
                     return FileResult(path, "refused", {}, reasons), None
                 _, left, notes = audit_result(data, done, self._batch.options, self._exclude)

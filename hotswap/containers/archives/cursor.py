@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from hotswap.containers.base import Buffer
+from hotswap.containers.search.source import Source
 from hotswap.errors import BadInput
 
 PIECE = 1 << 20
@@ -57,6 +58,11 @@ class Cursor:
 
 def in_pieces(parts: Iterable[Buffer]) -> Iterator[memoryview]:
     return Cursor(parts).pieces()
+
+
+def span(file: Source, start: int, size: int) -> Iterator[Buffer]:
+    end = min(start + size, file.size)
+    return (file.fetch(at, min(PIECE, end - at)) for at in range(start, end, PIECE))
 
 
 def gather(pieces: Iterable[Buffer]) -> memoryview:

@@ -15,17 +15,19 @@ PACKAGES = {
 }
 
 
-def check_not_a_layer(path: str) -> None:
-    if LAYER.fullmatch(path):
-        raise Unmovable(
-            f"{printable(path)} is a layer of a container image, which names it by its digest: "
-            "rewrite the files in a new layer, with `hotswap rewrite --in-place` in the image's build"
-        )
+def layer_refusal(path: str) -> str | None:
+    if not LAYER.fullmatch(path):
+        return None
+    return (
+        "it would change a layer of a container image, whose digest would go stale: "
+        "add a layer in which `hotswap rewrite --in-place` has run"
+    )
 
 
 def check_nothing_goes_stale(names: Sequence[str], changed: Iterable[int]) -> None:
     for member in changed:
-        check_not_a_layer(names[member])
+        if reason := layer_refusal(names[member]):
+            raise Unmovable(f"{printable(names[member])}: {reason}")
     for kind, marker in PACKAGES.items():
         if any(map(marker.fullmatch, names)):
             raise Unmovable(

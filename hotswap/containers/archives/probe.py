@@ -10,12 +10,14 @@ from contextlib import suppress
 
 from hotswap.containers import formats
 from hotswap.containers.archives import static_library, streams, tar_headers, zip_archive, zip_records
-from hotswap.containers.archives.cursor import Cursor, CutShort, Damaged, gather, in_pieces
+from hotswap.containers.archives.cursor import Cursor, CutShort, Damaged, gather, span
 from hotswap.containers.base import HEAD_BYTES, MOST_NESTING, Buffer, check_count, machine
+from hotswap.containers.search import pickles
+from hotswap.containers.search.source import Source, magics
 
-# The start of an ELF file for the HSA ABI, and of a compressed bundle. A plain bundle holds the former.
-SIGNS = re.compile(rb"\x7fELF\x02\x01\x01\x40"), re.compile(rb"CCOB[\x01-\x03]\x00")
-LONGEST_SIGN = 8
+# The start of an ELF file for the HSA ABI and of a compressed bundle, as they are and as MLIR escapes them.
+SIGN = re.compile(rb"\x7fELF\x02\x01\x01@|CCOB[\x01-\x03]\x00|FELF\\02\\01\\01@|CCOB\\0[1-3]\\00")
+LONGEST_SIGN = 16
 SMALLEST_PACKED_OBJECT = 512
 
 
@@ -23,19 +25,23 @@ class _Found(Exception):
     """Ends the pass, from any depth."""
 
 
-def may_hold_code(data: Buffer) -> bool:
+def may_hold_code(file: Source) -> bool:
     try:
-        _Probe(len(data)).search_file(memoryview(data))
+        _Probe(file.size).search_file(file)
     except _Found:
         return True
     return False
+
+
+def _has_sign(piece: Buffer) -> bool:
+    return any(SIGN.match(piece, start) for start in magics(piece))
 
 
 def _watched(pieces: Iterable[Buffer]) -> Iterator[Buffer]:
     before = b""
     for piece in pieces:
         seam = before + bytes(piece[:LONGEST_SIGN])
-        if any(sign.search(seam) or sign.search(piece) for sign in SIGNS):
+        if SIGN.search(seam) or _has_sign(piece):
             raise _Found
         before = (before + bytes(piece[-LONGEST_SIGN:]))[-LONGEST_SIGN:]
         yield piece
@@ -63,11 +69,12 @@ class _Probe:
         self._allowance = streams.Allowance(file_size)
         self._members = 0
 
-    def search_file(self, data: memoryview) -> None:
-        if data[:4] == zip_records.LOCAL_MAGIC and not tar_headers.has_magic(bytes(data[:HEAD_BYTES])):
-            self._zip(data, 0)
+    def search_file(self, file: Source) -> None:
+        head = file.read(0, HEAD_BYTES)
+        if head.startswith(zip_records.LOCAL_MAGIC) and not tar_headers.has_magic(head):
+            self._zip(file, 0)
         else:
-            self._search(in_pieces([data]), 0)
+            self._search(span(file, 0, file.size), 0)
 
     def _search(self, pieces: Iterable[Buffer], depth: int) -> None:
         """Bytes that have not been watched for signs yet."""
@@ -82,6 +89,11 @@ class _Probe:
         head = source.peek(HEAD_BYTES)
         if machine(head) is not None:
             raise _Found
+        if pickles.is_pickle(head):
+            strings = pickles.strings(Source.of(gather(source.pieces())))
+            if any(contents is None or _has_sign(contents) for _, contents in strings):
+                raise _Found
+            return
         if head.startswith(b"\x7fELF") or not formats.has_magic(head):
             return  # Any code in a host file shows its signs.
         if depth >= MOST_NESTING:
@@ -95,7 +107,7 @@ class _Probe:
                 for entry in static_library.entries(source):
                     self._look_into(Cursor(source.pieces(entry.size)), depth + 1)
         elif head.startswith(zip_records.LOCAL_MAGIC):
-            self._zip(gather(source.pieces()), depth)
+            self._zip(Source.of(gather(source.pieces())), depth)
         elif formats.reader_of(gather(source.pieces())):
             raise _Found
 
@@ -109,27 +121,31 @@ class _Probe:
                 for entry in tar_headers.entries(source):
                     self._look_into(Cursor(source.pieces(entry.stored_size)), depth + 1)
 
-    def _zip(self, data: memoryview, depth: int) -> None:
+    def _zip(self, file: Source, depth: int) -> None:
         try:
-            archive = zip_archive.Zip(data)
+            archive = zip_archive.Zip(file)
         except Damaged:
-            self._salvage(data, depth)
+            self._salvage(file, depth)
             return
         for entry in archive.entries:
             if not zip_archive.is_readable(entry) and entry.size >= zip_archive.SMALLEST_OBJECT:
                 raise _Found
             self._search(_up_to_damage(archive.pieces(entry)), depth + 1)
 
-    def _salvage(self, data: memoryview, depth: int) -> None:
+    def _salvage(self, file: Source, depth: int) -> None:
         """Without a directory, members are found by their own headers."""
-        position, header = 0, re.compile(re.escape(zip_records.LOCAL_MAGIC) + rb".{26}", re.DOTALL)
-        while match := header.search(data, position):
-            _, _, _, method, _, _, packed_size, _, *lengths = zip_records.LOCAL.unpack(match[0])
-            position = match.end() + sum(lengths)
-            if method == zip_archive.STORED:
-                self._look_into(Cursor([data[position : position + packed_size]]), depth + 1)
-                position += packed_size
-            elif decode := zip_archive.DECODERS.get(method):
-                source = Cursor([data[position:]])
+        done = 0
+        for start in file.find(_local_headers):
+            header = file.read(start, zip_records.LOCAL.size)
+            if start < done or len(header) < zip_records.LOCAL.size:
+                continue
+            _, _, _, method, _, _, packed_size, _, *lengths = zip_records.LOCAL.unpack(header)
+            done = start + len(header) + sum(lengths)
+            if decode := zip_archive.DECODERS.get(method):
+                source = Cursor(span(file, done, packed_size if method == zip_archive.STORED else file.size))
                 self._search(_up_to_damage(streams.checked(decode(source), zip_records.WHAT)), depth + 1)
-                position += source.position
+                done += source.position
+
+
+def _local_headers(piece: Buffer) -> list[int]:
+    return [match.start() for match in re.finditer(zip_records.LOCAL_MAGIC, piece)]

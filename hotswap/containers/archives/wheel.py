@@ -2,25 +2,29 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from hotswap.containers.archives import record
+from hotswap.containers.archives.cursor import Damaged
 from hotswap.containers.archives.zip_archive import Zip
-from hotswap.containers.archives.zip_records import Entry
+from hotswap.containers.archives.zip_records import Entry, read_directory
 from hotswap.containers.base import Buffer, Outline
+from hotswap.containers.search.source import Source
 from hotswap.errors import BadInput, printable
 
 RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
+METADATA = re.compile(r"[^/]+\.dist-info/(RECORD|WHEEL)")
 
 
-def is_wheel(data: Buffer) -> bool:
-    """By a name in its directory or its members' headers, so that a damaged one is still reported."""
-    name = re.compile(rb"\.dist-info/(RECORD|WHEEL)")
-    return any(map(name.search, (memoryview(data)[-(1 << 16) :], data)))
+def is_wheel(file: Source) -> bool:
+    with suppress(Damaged):
+        return any(METADATA.fullmatch(each.name) for each in read_directory(file).entries)
+    return False
 
 
 class Wheel(Zip):
-    def __init__(self, data: Buffer) -> None:
-        super().__init__(data)
+    def __init__(self, file: Source) -> None:
+        super().__init__(file)
         self._records = [each for each in self.entries if RECORD.fullmatch(each.name)]
         record.check_length(sum(each.size for each in self._records))
         self._choose_members([each for each in self.entries if not RECORD.fullmatch(each.name)])

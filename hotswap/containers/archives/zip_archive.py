@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from hotswap.containers.archives import manifests, streams, zip_records
-from hotswap.containers.archives.cursor import Cursor, gather
+from hotswap.containers.archives.cursor import Cursor, gather, span
 from hotswap.containers.archives.zip_records import ENCRYPTED, SEE_ZIP64, UTF8, WHAT, Entry, damaged
 from hotswap.containers.base import HEAD_BYTES, Buffer, Outline, Unmovable, check_size, size_of
+from hotswap.containers.search.source import Source
 from hotswap.errors import BadInput, printable
 
 STORED, DEFLATED, BZIP2, LZMA, ZSTD, XZ = 0, 8, 12, 14, 93, 95
@@ -41,13 +42,11 @@ def is_readable(entry: Entry) -> bool:
 
 
 class Zip:
-    def __init__(self, data: Buffer) -> None:
-        self._data = memoryview(data)
-        self._directory = zip_records.read_directory(self._data)
+    def __init__(self, file: Source) -> None:
+        self._file = file
+        self._directory = zip_records.read_directory(file)
         self.entries = self._directory.entries
-        for each in self.entries:
-            check_size(each.size, "a member of a ZIP archive")
-        self._locals = {each: zip_records.read_local(self._data, each) for each in self.entries}
+        self._locals = {each: zip_records.read_local(file, each) for each in self.entries}
         spans = sorted((each.offset, self._locals[each].end) for each in self.entries)
         if any(start < end for (_, end), (start, _) in pairwise([*spans, (self._directory.start, 0)])):
             raise damaged("its members overlap")
@@ -58,9 +57,11 @@ class Zip:
         self.names: Sequence[str] = [each.name for each in members]
 
     def head(self, member: int) -> Buffer:
+        check_size(self._members[member].size, "a member of a ZIP archive")
         return Cursor(self.pieces(self._members[member])).peek(HEAD_BYTES)
 
     def read(self, member: int) -> Buffer:
+        check_size(self._members[member].size, "a member of a ZIP archive")
         return gather(self.pieces(self._members[member]))
 
     def rebuild(self, changes: Mapping[int, Sequence[Buffer]]) -> list[Buffer]:
@@ -73,16 +74,16 @@ class Zip:
 
     def pieces(self, entry: Entry) -> Iterator[Buffer]:
         start, name = self._locals[entry].data_start, printable(entry.name)
-        stored = self._data[start : start + entry.packed_size]
+        stored = span(self._file, start, entry.packed_size)
         if not is_readable(entry):
             if entry.size >= SMALLEST_OBJECT:
                 why = "encrypted" if entry.flags & ENCRYPTED else f"compressed by method {entry.method}"
                 raise BadInput(f"{name} is {why}, so it cannot be searched")
-            yield stored
+            yield from stored
             return
         size = crc = 0
-        decoder = DECODERS[entry.method if stored else STORED]
-        for piece in streams.checked(decoder(Cursor([stored])), f"{name} in {WHAT}"):
+        decoder = DECODERS[entry.method if entry.packed_size else STORED]
+        for piece in streams.checked(decoder(Cursor(stored)), f"{name} in {WHAT}"):
             size, crc = size + len(piece), zlib.crc32(piece, crc)
             if size > entry.size:
                 raise damaged(f"{name} holds more than the {entry.size:,} bytes that it declares")
@@ -99,12 +100,12 @@ class Zip:
                 local = self._locals[entry]
                 written[entry], stored = _packed(written[entry], changes[entry])
                 header = zip_records.local_header(written[entry], local.extra)
-                parts += [self._data[copied : entry.offset], header, *stored]
+                parts += [self._file.fetch(copied, entry.offset - copied), header, *stored]
                 shift += len(header) + size_of(stored) - (local.end - entry.offset)
                 copied = local.end
         old = self._directory
         new = old._replace(entries=[written[each] for each in self.entries], start=old.start + shift)
-        parts += [self._data[copied : old.start], zip_records.write_directory(new)]
+        parts += [self._file.fetch(copied, old.start - copied), zip_records.write_directory(new)]
         is_aotriton = any(Cursor(contents).peek(4) == b"AKS2" for contents in changes.values())
         if is_aotriton and size_of(parts) >= SEE_ZIP64 and not old.is_zip64:
             raise Unmovable("the archive would pass 4 GiB, and AOTriton does not read ZIP64")

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from hotswap.containers.archives.cursor import Damaged
 from hotswap.containers.base import check_count
+from hotswap.containers.search.source import Source
+from hotswap.errors import BadInput
 
 LOCAL_MAGIC, CENTRAL_MAGIC, DESCRIPTOR_MAGIC = b"PK\3\4", b"PK\1\2", b"PK\7\x08"
 END_MAGIC, END64_MAGIC, LOCATOR_MAGIC = b"PK\5\6", b"PK\6\6", b"PK\6\7"
@@ -14,6 +16,8 @@ CENTRAL = struct.Struct("<4sHHHHIIIIHHHHHII")
 END = struct.Struct("<4s4HIIH")
 END64 = struct.Struct("<4sQHHIIQQQQ")
 LOCATOR = struct.Struct("<4sIQI")
+LONGEST_ENDING = END64.size + LOCATOR.size + END.size + 0xFFFF
+LARGEST_DIRECTORY = 256 << 20
 ENCRYPTED, HAS_DESCRIPTOR, UTF8 = 1, 8, 0x800
 ZIP64_TAG, ZIP64_VERSION = 1, 45
 SEE_ZIP64 = 0xFFFFFFFF  # in place of a number that is in the ZIP64 field
@@ -63,23 +67,24 @@ def damaged(reason: str) -> Damaged:
     return Damaged(f"{WHAT} is damaged: {reason}")
 
 
-def read_directory(data: memoryview) -> Directory:
-    tail = bytes(data[-(END.size + 0xFFFF) :])
-    found = tail.rfind(END_MAGIC, 0, max(len(tail) - END.size + len(END_MAGIC), 0))
-    if found < 0:
+def read_directory(file: Source) -> Directory:
+    tail_start = max(file.size - LONGEST_ENDING, 0)
+    tail = file.read(tail_start, LONGEST_ENDING)
+    end = tail.rfind(END_MAGIC, 0, max(len(tail) - END.size + len(END_MAGIC), 0))
+    if end < 0:
         raise damaged("it has no directory, so it may be cut short")
-    end = len(data) - len(tail) + found
-    *_, count, size, start, _ = END.unpack_from(data, end)
+    *_, count, size, start, _ = END.unpack_from(tail, end)
     end64 = end - LOCATOR.size - END64.size
-    is_zip64 = end64 >= 0 and data[end - LOCATOR.size :][:4] == LOCATOR_MAGIC
+    is_zip64 = end64 >= 0 and tail.startswith(LOCATOR_MAGIC, end - LOCATOR.size)
     if is_zip64:
-        *_, count, size, start = END64.unpack_from(data, end64)
+        *_, count, size, start = END64.unpack_from(tail, end64)
     check_count(count, WHAT)
-    if start + size != (end64 if is_zip64 else end):
+    if start + size != tail_start + (end64 if is_zip64 else end):
         raise damaged("its directory is not where it should be")
-    return Directory(
-        list(_entries(data[start : start + size])), start, is_zip64, tail[found + END.size - 2 :]
-    )
+    if size > LARGEST_DIRECTORY:
+        raise BadInput(f"the directory of {WHAT} is larger than {LARGEST_DIRECTORY >> 20} MiB")
+    entries = list(_entries(memoryview(file.read(start, size))))
+    return Directory(entries, start, is_zip64, tail[end + END.size - 2 :])
 
 
 def _entries(directory: memoryview) -> Iterator[Entry]:
@@ -126,17 +131,17 @@ def _split_extra(extra: bytes) -> tuple[bytes, bytes | None]:
     return extra, None
 
 
-def read_local(data: memoryview, entry: Entry) -> Local:
-    header = data[entry.offset : entry.offset + LOCAL.size]
+def read_local(file: Source, entry: Entry) -> Local:
+    header = file.read(entry.offset, LOCAL.size)
     if len(header) < LOCAL.size or header[:4] != LOCAL_MAGIC:
         raise damaged("its directory leads to no member")
     _, _, flags, *_, name_length, extra_length = LOCAL.unpack(header)
     extra_start = entry.offset + LOCAL.size + name_length
     data_start = extra_start + extra_length
-    extra, wide = _split_extra(bytes(data[extra_start:data_start]))
+    extra, wide = _split_extra(file.read(extra_start, extra_length))
     end = data_start + entry.packed_size
     if flags & HAS_DESCRIPTOR:
-        end += 4 if data[end : end + 4] == DESCRIPTOR_MAGIC else 0
+        end += 4 if file.read(end, 4) == DESCRIPTOR_MAGIC else 0
         end += 12 if wide is None else 20
     return Local(extra, data_start, end)
 

@@ -1,5 +1,8 @@
 """Spares holding a large file in memory only to learn that no format has GPU code to find in it."""
 
+from importlib import import_module
+
+from hotswap.containers import formats
 from hotswap.containers.base import HEAD_BYTES
 from hotswap.containers.formats import SQLITE
 from hotswap.containers.search import images
@@ -22,4 +25,6 @@ def is_worth_reading(source: Source) -> bool:
 
         end = min(source.size, journals.schema_end(source.read(0, HEAD_BYTES), source.size))
         return journals.names_a_table(source.read(at, PIECE) for at in range(0, end, PIECE))
+    if source.size > LARGE_BYTES and formats.is_archive(source.read(0, HEAD_BYTES)):
+        return bool(import_module("hotswap.containers.archives.probe").may_hold_code(source))
     return True

@@ -1,13 +1,17 @@
 import gzip
+import pickle
 import random
 import subprocess
 import tracemalloc
+import zipfile
+import zlib
 
 import pytest
-from containers.formats import B0, alone, faults, flipped
+from containers.formats import B0, alone, faults, flipped, wheel
 
 import hotswap
 from hotswap.containers.archives import cursor, streams
+from hotswap.containers.search import sieve
 
 TOOLS = ["gzip", "xz", "bzip2", "zstd"]
 TEXT = random.Random(0).randbytes(20000).hex().encode()
@@ -55,15 +59,27 @@ def test_streams_without_code_do_not_fail_a_tree(tool, tmp_path):
     assert not any(isinstance(each, hotswap.BadInput) for each in hotswap.scan_tree(tmp_path).values())
 
 
-def test_a_large_stream_without_code_is_not_held(tmp_path):
+@pytest.mark.parametrize("kind", ["gzip", "zip"])
+def test_a_large_file_without_code_is_not_held(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(sieve, "LARGE_BYTES", 1 << 20)
     (tmp_path / "small.gz").write_bytes(gzip.compress(b"text"))
     hotswap.scan_tree(tmp_path)  # for its imports
-    (tmp_path / "large.gz").write_bytes(gzip.compress(b"a" * (1 << 20)) * 64)
+    contents = b"a" * (32 << 20)
+    large = gzip.compress(contents, 0) if kind == "gzip" else wheel({"a": contents}, zipfile.ZIP_STORED)
+    (tmp_path / "large").write_bytes(large)
     tracemalloc.start()
     hotswap.scan_tree(tmp_path)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 32 << 20
+    assert peak < 16 << 20
+
+
+@pytest.mark.parametrize(
+    "contents", [b"before" + B0, pickle.dumps(zlib.compress(B0))], ids=["array", "pickle"]
+)
+def test_code_that_no_format_claims_is_seen_through_a_stream(tmp_path, contents):
+    (tmp_path / "a.gz").write_bytes(gzip.compress(contents))
+    assert {each.path: each.status for each in hotswap.rewrite_tree(tmp_path).files}["a.gz"] == "unsupported"
 
 
 def test_a_large_stream_of_code_goes_through_a_temporary_file(monkeypatch):

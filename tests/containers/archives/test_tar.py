@@ -114,3 +114,11 @@ def test_damage_is_named_only_where_there_is_code(tmp_path):
         "code-cut": "the tar archive is cut short",
         "code-flipped": "the tar archive is damaged: the header at byte 0 has a wrong checksum",
     }
+
+
+def test_a_layer_in_an_image_directory_is_left_and_named(tmp_path):
+    layer = tmp_path / "blobs/sha256" / ("a" * 64)
+    layer.parent.mkdir(parents=True)
+    layer.write_bytes(original := gzip.compress(tar({"a": B0})))
+    assert [each.status for each in hotswap.rewrite_tree(tmp_path).files] == ["refused"]
+    assert layer.read_bytes() == original

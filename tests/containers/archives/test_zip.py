@@ -1,6 +1,7 @@
 import io
 import struct
 import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -61,6 +62,23 @@ def test_a_local_zip64_field_has_the_two_sizes_and_no_offset(wide_wheel):
         extra = wide_wheel[each.header_offset + 30 + name_length :][:extra_length]
         wide = struct.pack("<HHQQ", 1, 16, each.file_size, each.compress_size)
         assert extra == (wide if size == 0xFFFFFFFF else b"")
+
+
+def test_uv_installs_a_wheel_with_zip64(wide_wheel, tmp_path):
+    path = tmp_path / "demo-1-py3-none-any.whl"
+    path.write_bytes(wide_wheel)
+    uv = pytest.importorskip("uv").find_uv_bin()
+    options = [
+        "--offline",
+        "--no-cache",
+        "--no-config",
+        "--python",
+        sys.executable,
+        "--target",
+        tmp_path / "site",
+    ]
+    subprocess.run([uv, "pip", "install", *options, path], check=True)
+    assert (tmp_path / "site/demo/a.co").read_bytes() == alone(B0)
 
 
 def test_a_wrong_record_is_not_replaced_by_a_right_one():
