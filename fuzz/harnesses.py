@@ -5,6 +5,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import archives
 import msgpack
 import numpy as np
 import store_seeds
@@ -192,6 +193,7 @@ def kpack_seeds():
 
 
 HARNESSES = {
+    **archives.HARNESSES,
     "elf": (exercise_elf, lambda: [*fixtures(), host_seed()]),
     "host": (exercise_elf, lambda: [host_seed()]),
     "metadata": (exercise_metadata, metadata_seeds),

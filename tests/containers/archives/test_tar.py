@@ -70,7 +70,8 @@ def test_sparse_members(tmp_path, version):
             os.pwrite(file.fileno(), b"line", gigabytes << 30)
     flags = ["--format=gnu"] if version == "gnu" else ["--format=pax", f"--sparse-version={version}"]
     original, _ = round_trip(tmp_path, "--sparse", *flags)
-    assert all(each.issparse() for each in tarfile.open(fileobj=io.BytesIO(original)) if each.isfile())
+    with tarfile.open(fileobj=io.BytesIO(original)) as archive:
+        assert [each.issparse() for each in archive if each.isfile()] == [True, True]
     assert (tmp_path / "out/sparse.co").read_bytes() == hotswap.rewrite(data).data
     assert (tmp_path / "out/log").stat().st_size == (39 << 30) + 4
 
