@@ -1,0 +1,180 @@
+"""B0 code that no rewrite reaches is named, and fails the command."""
+
+import io
+import json
+import os
+import pickle
+import random
+import tarfile
+import zlib
+from pathlib import Path
+
+import pytest
+from containers.formats import B0, CLEAN, GFX942, ID, alone, bundle, compressed, entries, kpack, unzip, wheel
+
+import hotswap
+from hotswap.api.trees import walk
+from hotswap.containers.search.source import PIECE, Source, magics
+
+NOISE = random.Random(0).randbytes(1001)
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("unpickled",)
+
+
+def mlir(code):
+    """As MLIR prints a string attribute."""
+    letters = (
+        "\\\\" if byte == 92 else chr(byte) if 32 <= byte < 127 and byte != 34 else f"\\{byte:02X}"
+        for byte in code
+    )
+    return f'gpu.binary @kernels [#gpu.object<#rocdl.target, bin = "{"".join(letters)}">]'.encode()
+
+
+def flydsl(code, protocol=4):
+    return pickle.dumps({"trap": Trap(), "ir": zlib.compress(mlir(code))}, protocol)
+
+
+HIDING_PLACES = {
+    "array": lambda code: NOISE + code + NOISE,
+    "bundle": lambda code: NOISE + bundle(entries(code)) + NOISE,
+    "compressed bundle": lambda code: NOISE + compressed(bundle(entries(code))) + NOISE,
+    "first version": lambda code: NOISE + compressed(bundle(entries(code)), 1, 0) + NOISE,
+    "pickle": lambda code: pickle.dumps([Trap(), code]),
+    "old pickle": lambda code: pickle.dumps([Trap(), code], 2),
+    "flydsl": flydsl,
+    "old flydsl": lambda code: flydsl(code, 2),
+    "mlir": mlir,
+    "member": lambda code: wheel({"cache.pkl": flydsl(code)}),
+    "after a container": lambda code: wheel({"a.py": b""}) + code,
+    "after another GPU's object": lambda code: GFX942 + code,
+}
+
+
+def tree(**files):
+    Path("tree").mkdir()
+    for name, data in files.items():
+        Path("tree", name).write_bytes(data)
+
+
+@pytest.mark.parametrize("hide", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_hidden_b0_code_fails_every_command(run, hide):
+    tree(hidden=hide(B0))
+    for command in (
+        "scan --check tree",
+        "scan --check tree/hidden",
+        "rewrite tree -o out",
+        "rewrite tree/hidden -o single --verify",
+        "verify tree out",
+        "verify tree/hidden out/hidden",
+    ):
+        status, out, err = run(*command.split())
+        assert status == 1, command
+        assert all(word in out + err for word in ("hidden", "unsupported", "hotswap exec")), command
+        assert run(*command.split(), "--exclude", "hid*").status == 0, command
+    assert not Path("unpickled").exists()
+
+
+@pytest.mark.parametrize("hide", HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_hidden_code_that_needs_nothing_is_no_failure(run, hide):
+    tree(clean=hide(CLEAN), rewritten=hide(alone(B0)), other=hide(GFX942))
+    assert run("scan", "--check", "tree").status == 0
+    assert run("rewrite", "tree", "-o", "out", "--verify").status == 0
+    assert run("verify", "tree", "out").status == 0
+
+
+def test_a_mere_magic_is_no_failure(run):
+    tree(
+        text=b"CCOB __CLANG_OFFLOAD_BUNDLE__ \x7fELF \\7FELF".join([NOISE] * 3),
+        header=NOISE + B0[:64] + NOISE,
+    )
+    assert run("scan", "--check", "tree") == (0, "no gfx1250 code found\n", "")
+
+
+def test_an_object_that_is_cut_short_is_not_passed():
+    assert "cut short" in hotswap.scan(NOISE + B0[:-100]).unsupported[0]
+
+
+@pytest.mark.parametrize("magic", [b"\x7fELF", b"CCOB"])
+def test_a_magic_is_found_once_wherever_it_lies(magic):
+    size = PIECE + 41
+    for at in (0, 1, 2, *range(PIECE - 20, size - 3)):
+        data = (bytes(at) + magic).ljust(size, b"\0")
+        assert list(Source.of(data).find(magics)) == [at]
+
+
+def test_the_rest_of_the_file_is_still_rewritten(run):
+    data = wheel({"kernel.co": B0, "table.bin": NOISE + B0})
+    Path("in.whl").write_bytes(data)
+    assert run("rewrite", "in.whl", "-o", "out.whl", "--verify").status == 1
+    assert unzip(Path("out.whl").read_bytes())["kernel.co"] == alone(B0)
+    with pytest.raises(hotswap.Unsupported, match=r"table\.bin: offset 0x3e9") as raised:
+        hotswap.rewrite(data)
+    assert raised.value.data == Path("out.whl").read_bytes() == hotswap.rewrite(data, exclude=["*.bin"]).data
+    assert len(hotswap.verify(data, raised.value.data).unsupported) == 1
+    assert hotswap.verify(data, raised.value.data, exclude=["*.bin"]).ok
+
+
+def test_the_twin_of_a_member_is_found_after_its_container():
+    with pytest.raises(hotswap.Unsupported):
+        hotswap.rewrite(wheel({"kernel.co": B0}) + B0)
+
+
+def test_members_are_not_taken_for_strays():
+    for data in (wheel({"a.co": B0, "b.co": B0}, method=0), kpack({("a", "gfx1250"): B0}, "none")):
+        assert hotswap.scan(data).unsupported == ()
+
+
+def test_an_object_after_an_object_is_found():
+    assert hotswap.scan(CLEAN + B0).unsupported[0].startswith(f"offset {len(CLEAN):#x}")
+
+
+def test_status_in_the_library_and_in_json(run):
+    tree(cache=flydsl(B0), kernel=B0)
+    assert hotswap.scan_tree("tree")["cache"].needs_rewrite
+    assert list(hotswap.scan_tree("tree", exclude=["cache"])) == ["kernel"]
+    result = hotswap.rewrite_tree("tree", "out")
+    assert [(file.path, file.status) for file in result.failures] == [("cache", "unsupported")]
+    assert [each.member for each in hotswap.verify_tree("tree", "out").unsupported] == ["cache"]
+    assert json.loads(run("scan", "--json", "tree").out)["objects"][0]["status"] == "unsupported"
+    assert json.loads(run("verify", "--json", "tree", "out").out)["unsupported"][0]["member"] == "cache"
+    assert json.loads(run("rewrite", "tree", "-o", "out", "--report", "-").out)["summary"]["unsupported"] == 1
+
+
+@pytest.mark.parametrize(
+    ("glob", "status"), [("a", 0), ("a/b/*", 0), ("./tree/a/*", 0), ("*.pkl", 0), ("c", 1)]
+)
+def test_globs(run, glob, status):
+    Path("tree/a/b").mkdir(parents=True)
+    Path("tree/a/b/c.pkl").write_bytes(flydsl(B0))
+    assert run("scan", "--check", "tree", "--exclude", glob).status == status
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (GFX942, "other GPUs only"),
+        (bundle({"hipv4-amdgcn-amd-amdhsa--gfx942": GFX942}), "other GPUs only"),
+        (B0[:48] + b"\x5b" + B0[49:], "gfx12-5-generic"),
+        (bundle({ID: b"BC\xc0\xde" + NOISE}), "bitcode"),
+        (
+            CLEAN[:18] + b"\x3e\0" + CLEAN[20:].replace(b".comment\0.symtab", b".rocm_kpack_ref\0"),
+            "kpack archive",
+        ),
+    ],
+    ids=["object", "bundle", "generic", "bitcode", "kpack"],
+)
+def test_other_kinds_of_code_are_named(run, data, words):
+    tree(file=data)
+    for command in ("scan --check tree", "rewrite tree -o out"):
+        status, out, _ = run(*command.split())
+        assert (status, words in out) == (0, True)
+
+
+def test_a_file_that_shrinks_is_searched_as_far_as_it_goes():
+    Path("file").write_bytes(b"CCOB" * 2 + bytes(3 * PIECE))
+    with walk.opened("file") as source:
+        os.truncate("file", 9)
+        assert list(source.find(magics)) == [0, 4]
