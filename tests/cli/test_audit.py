@@ -1,5 +1,6 @@
 """B0 code that no rewrite reaches is named, and fails the command."""
 
+import gzip
 import io
 import json
 import os
@@ -14,6 +15,7 @@ from containers.formats import B0, CLEAN, GFX942, ID, alone, bundle, compressed,
 
 import hotswap
 from hotswap.api.trees import walk
+from hotswap.containers.search import sieve
 from hotswap.containers.search.source import PIECE, Source, magics
 
 NOISE = random.Random(0).randbytes(1001)
@@ -37,6 +39,14 @@ def flydsl(code, protocol=4):
     return pickle.dumps({"trap": Trap(), "ir": zlib.compress(mlir(code))}, protocol)
 
 
+def tarred(data):
+    output, info = io.BytesIO(), tarfile.TarInfo("member")
+    info.size = len(data)
+    with tarfile.open(fileobj=output, mode="w") as archive:
+        archive.addfile(info, io.BytesIO(data))
+    return output.getvalue()
+
+
 HIDING_PLACES = {
     "array": lambda code: NOISE + code + NOISE,
     "bundle": lambda code: NOISE + bundle(entries(code)) + NOISE,
@@ -48,6 +58,7 @@ HIDING_PLACES = {
     "old flydsl": lambda code: flydsl(code, 2),
     "mlir": mlir,
     "member": lambda code: wheel({"cache.pkl": flydsl(code)}),
+    "nested member": lambda code: gzip.compress(tarred(flydsl(code))),
     "after a container": lambda code: wheel({"a.py": b""}) + code,
     "after another GPU's object": lambda code: GFX942 + code,
 }
@@ -98,10 +109,11 @@ def test_an_object_that_is_cut_short_is_not_passed():
 
 
 @pytest.mark.parametrize("magic", [b"\x7fELF", b"CCOB"])
-def test_a_magic_is_found_once_wherever_it_lies(magic):
+@pytest.mark.parametrize("filler", [b"\0", b"L"])
+def test_a_magic_is_found_once_wherever_it_lies(magic, filler):
     size = PIECE + 41
     for at in (0, 1, 2, *range(PIECE - 20, size - 3)):
-        data = (bytes(at) + magic).ljust(size, b"\0")
+        data = ((filler + b"F") * size)[:at] + magic + filler * (size - at - 4)
         assert list(Source.of(data).find(magics)) == [at]
 
 
@@ -171,6 +183,23 @@ def test_other_kinds_of_code_are_named(run, data, words):
     for command in ("scan --check tree", "rewrite tree -o out"):
         status, out, _ = run(*command.split())
         assert (status, words in out) == (0, True)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [tarred, gzip.compress, lambda data: wheel({"a": data}), lambda data: wheel({"a": data}, method=0)],
+)
+def test_a_large_archive_is_held_in_memory_only_if_it_has_code(monkeypatch, pack):
+    monkeypatch.setattr(sieve, "LARGE_BYTES", 0)
+    tree(plain=pack(NOISE), kernel=pack(B0), cache=pack(flydsl(B0)), array=pack(NOISE + B0))
+    assert not sieve.is_worth_reading(Source.of(pack(NOISE)))
+    statuses = {file.path: file.status for file in hotswap.rewrite_tree("tree").files}
+    assert statuses == {
+        "plain": "other",
+        "kernel": "rewritten",
+        "cache": "unsupported",
+        "array": "unsupported",
+    }
 
 
 def test_a_file_that_shrinks_is_searched_as_far_as_it_goes():

@@ -19,7 +19,7 @@ def scan_tree(
     policy: str = "compiler",
     exclude: Iterable[str] = (),
 ) -> dict[str, Scan | BadInput]:
-    """Scan each container and file with gfx1250 code under `root`. One that cannot be read gives its error."""
+    """Scan each container and each file with gfx1250 code under `root`. An unreadable one gives its error."""
     options = from_keywords(enable=enable, disable=disable, policy=policy)
     registry.choose(options)  # so that a wrong name is not blamed on each file
     found: dict[str, Scan | BadInput] = {}

@@ -11,7 +11,7 @@ from hotswap.containers.base import Buffer
 PIECE = 1 << 18  # stays in the processor's cache while it is compared several times
 OVERLAP = 16  # longer than any signature
 LONGEST_READ = 1 << 30  # one call of the system gives at most 2 GiB
-FEW_BYTES = 1 << 13  # for which NumPy is not worth calling
+FEW_BYTES, FEW_PAIRS = 1 << 13, 16  # for which NumPy is not worth calling
 # An ELF file's magic, the end of that as MLIR escapes it, and a compressed bundle's. The objects of a
 # plain bundle are found by their own.
 MAGICS = (b"\x7fELF", b"FELF", b"CCOB")
@@ -31,6 +31,9 @@ class Source(NamedTuple):
 
     @classmethod
     def of_file(cls, descriptor: int, size: int) -> "Source":
+        if size <= PIECE:
+            return cls.of(os.pread(descriptor, size, 0))
+
         def fetch(start: int, count: int) -> bytes:
             if count < LONGEST_READ:
                 return os.pread(descriptor, count, start)
@@ -66,10 +69,11 @@ def magics(piece: Buffer) -> list[int]:
     for pair in PAIRS[1:]:
         seen |= pairs == pair
     even = 2 * seen.nonzero()[0]
-    if not len(even) or len(piece) < 4:
-        return []
+    if len(even) <= FEW_PAIRS:
+        starts = [start for at in even.tolist() for start in (at - 2, at - 1)]
+        return [start for start in starts if start >= 0 and bytes(piece[start : start + 4]) in MAGICS]
     words = np.ndarray(len(piece) - 3, "<u4", piece, strides=1)
-    starts = np.concatenate((even - 2, even - 1))
-    found = words.take(starts, mode="clip")
-    starts = starts[(found == WORDS[0]) | (found == WORDS[1]) | (found == WORDS[2])]
-    return sorted(start for start in starts.tolist() if 0 <= start < len(words))
+    near = np.concatenate((even - 2, even - 1))
+    near = near[(near >= 0) & (near < len(words))]
+    found = words[near]
+    return sorted(near[(found == WORDS[0]) | (found == WORDS[1]) | (found == WORDS[2])].tolist())
