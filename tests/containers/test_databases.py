@@ -139,3 +139,12 @@ def test_other_databases_pass_even_when_damaged_or_in_use(tmp_path):
         (tmp_path / name).write_bytes(contents)
     assert {each.status for each in hotswap.rewrite_tree(tmp_path).files} == {"other"}
     assert files.items() <= unzip(hotswap.rewrite(wheel(files | {"k.co": B0})).data).items()
+
+
+def test_no_b0_code_is_left_in_free_pages():
+    deletion = "PRAGMA secure_delete = OFF; DELETE FROM cache_v1 WHERE kernel_name = 'gone'"
+    original = rocfft({("gone", "gfx1250"): SECOND, OURS: B0}, deletion)
+    assert SECOND[:64] in original
+    rewritten = hotswap.rewrite(original).data
+    assert SECOND[:64] not in rewritten
+    assert faults(original, rewritten) == []

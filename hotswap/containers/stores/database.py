@@ -26,7 +26,6 @@ ROLLBACK = b"\1\1"
 SETTINGS = """
     PRAGMA trusted_schema = OFF; PRAGMA ignore_check_constraints = ON; PRAGMA foreign_keys = OFF;
     PRAGMA cell_size_check = ON; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
-    PRAGMA secure_delete = ON;
 """
 EXPRESSION = -2  # in place of a column's number, in an index
 STEPS_PER_BYTE, STEPS_PER_CALL = 64, 10_000
@@ -99,6 +98,7 @@ class Table:
                     if connection.execute(query, [*values.values(), rowid]).rowcount != 1:
                         raise sqlite3.DatabaseError(f"row {rowid} is out of order")
                 connection.commit()
+                connection.execute("VACUUM")  # Deleted rows would leave B0 code in the free pages.
             contents = bytearray(path.read_bytes())
         contents[JOURNAL_MODE] = self._data[JOURNAL_MODE]
         return contents
