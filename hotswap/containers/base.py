@@ -1,7 +1,7 @@
 """What every container format offers, and the limits that they share."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from hotswap.errors import BadInput, Error
 
@@ -42,6 +42,14 @@ class Container(Protocol):
         """The parts of the container with new contents, in parts, for some members."""
 
     def outline(self) -> Outline: ...
+
+
+@runtime_checkable
+class Paged(Protocol):
+    """A container that cuts what it holds into pages, so that a search of its own bytes would mislead."""
+
+    def other_values(self) -> Iterator[tuple[str, bytes]]:
+        """What it holds besides its members, each with its place."""
 
 
 def machine(head: Buffer) -> int | None:

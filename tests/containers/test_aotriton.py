@@ -1,4 +1,6 @@
+import io
 import struct
+import zipfile
 
 import pytest
 from containers.formats import B0, GFX942, SECOND, alone, faults, flipped
@@ -41,3 +43,12 @@ def with_number(at, value):
 def test_damage_is_named(data, cause):
     with pytest.raises(hotswap.BadInput, match=cause):
         hotswap.rewrite(data)
+
+
+def test_stores_in_a_zip_file_stay_stored():
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+        archive.writestr("signature", aks2({"kernel": B0}))
+    with zipfile.ZipFile(io.BytesIO(hotswap.rewrite(output.getvalue()).data)) as archive:
+        assert archive.read("signature") == aks2({"kernel": alone(B0)})
+        assert archive.getinfo("signature").compress_type == zipfile.ZIP_STORED

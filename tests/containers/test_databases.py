@@ -7,6 +7,7 @@ from containers.stores import CACHE_V1, database, miopen, miopen_rows, rocfft, r
 
 import hotswap
 from hotswap import containers
+from hotswap.containers.search.survey import Survey
 
 STRICT = "gfx1250-strict"
 OURS = ("fft", "gfx1250")
@@ -148,3 +149,15 @@ def test_no_b0_code_is_left_in_free_pages():
     rewritten = hotswap.rewrite(original).data
     assert SECOND[:64] not in rewritten
     assert faults(original, rewritten) == []
+
+
+def test_an_object_whose_header_is_cut_by_a_page_is_no_stray():
+    padded = alone(B0).ljust(3 * 4092, b"\0")
+    data = rocfft({("k" * length, "gfx1250"): padded for length in range(360, 400, 2)})
+    assert data.count(padded[:52]) > data.count(padded[:64])
+    assert list(Survey(lambda _: False).file(data)) == []
+
+
+def test_an_object_in_another_table_is_found():
+    data = rocfft({OURS: CLEAN}, f"CREATE TABLE spare (code); INSERT INTO spare VALUES (x'{B0.hex()}')")
+    assert [hit.data for hit in Survey(lambda _: False).file(data)] == [B0]

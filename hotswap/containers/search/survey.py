@@ -15,7 +15,7 @@ import numpy as np
 
 from hotswap import containers
 from hotswap.containers import bundle
-from hotswap.containers.base import GFX1250, GFX1250_STRICT, MOST_NESTING, Buffer, Container, machine
+from hotswap.containers.base import GFX1250, GFX1250_STRICT, MOST_NESTING, Buffer, Container, Paged, machine
 from hotswap.containers.search import images, pickles
 from hotswap.containers.search.source import Source, magics
 from hotswap.errors import BadInput
@@ -98,6 +98,10 @@ class Survey:
                 copies.append(member)
             if not self._is_excluded(name):
                 yield from self.file(contents, containers.place_of(place, name), depth + 1, is_stray=is_stray)
+        if isinstance(container, Paged):
+            for name, value in container.other_values():
+                yield from self.file(value, containers.place_of(place, name), depth + 1, is_stray=True)
+            return
         gaps = _gaps(spans, len(data))
         if any(_header(source, at) for gap in gaps for at in source.find(magics, *gap)):
             members = (Source.of(container.read(member)) for member in copies)

@@ -39,7 +39,7 @@ class Table:
     """`what` names the database in errors. A row is known by its rowid."""
 
     def __init__(self, data: Buffer, name: str, what: str) -> None:
-        self._data, self._name, self._what, self._lock = memoryview(data), name, what, threading.Lock()
+        self._data, self._name, self._what, self._lock = memoryview(data), name, what, threading.RLock()
         with self._using(), tempfile.TemporaryDirectory() as directory:
             self._connection = self._open_copy(Path(directory, "copy"), "immutable=1")
             weakref.finalize(self, self._connection.close)
@@ -106,13 +106,22 @@ class Table:
     def digest(self, *, without: Sequence[str]) -> bytes:
         """Of the schema and of every table's rows, but for some columns of this one."""
         hasher = hashlib.sha256(repr(self._schema).encode())
-        with self._using():
-            for table, columns in self._columns.items():
-                kept = [_quoted(each) for each in columns if table != self._name or each not in without]
-                query = f"SELECT {', '.join(['0', *kept])} FROM {_quoted(table)} NOT INDEXED"
-                for row in self._connection.execute(query):
-                    hasher.update(repr(row).encode())
+        for each in self._every_row(without):
+            hasher.update(repr(each).encode())
         return hasher.digest()
+
+    def blobs(self, *, without: str) -> Iterator[tuple[str, bytes]]:
+        """Those of every table, but for one column of this one."""
+        for table, row in self._every_row([without]):
+            yield from ((f"table {table}", each) for each in row if isinstance(each, bytes))
+
+    def _every_row(self, without: Sequence[str]) -> Iterator[tuple[str, tuple[object, ...]]]:
+        for table, columns in self._columns.items():
+            kept = [_quoted(each) for each in columns if table != self._name or each not in without]
+            query = f"SELECT {', '.join(['0', *kept])} FROM {_quoted(table)} NOT INDEXED"
+            with self._using():
+                for row in self._connection.execute(query):
+                    yield table, row
 
     @contextmanager
     def _using(self) -> Iterator[None]:

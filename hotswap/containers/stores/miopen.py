@@ -2,7 +2,7 @@
 
 import bz2
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hotswap.containers.base import HEAD_BYTES, Buffer, Container, Outline, check_size
@@ -68,6 +68,9 @@ class KernelDatabase:
             return row.rowid, {BLOB: blob, HASH: _md5(contents), SIZE: size}
 
         return [self._table.updated(map(values, sorted(changes)))]
+
+    def other_values(self) -> Iterator[tuple[str, bytes]]:
+        return self._table.blobs(without=BLOB)
 
     def outline(self) -> Outline:
         return Outline(self._table.digest(without=(BLOB, HASH, SIZE)))

@@ -1,6 +1,6 @@
 """rocFFT's kernel caches: SQLite files whose rows each hold an object, under a key that names its GPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from hotswap.containers.base import (
@@ -60,6 +60,9 @@ class KernelCache:
             return row.rowid, {CODE: code, ARCH: arch}
 
         return [self._table.updated(map(values, sorted(changes)))]
+
+    def other_values(self) -> Iterator[tuple[str, bytes]]:
+        return self._table.blobs(without=CODE)
 
     def outline(self) -> Outline:
         faults = [
