@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from hotswap.api import registry as registry
     from hotswap.api import verification as verification
     from hotswap.api.trees import auditing as auditing
+    from hotswap.api.trees import backup as backup
     from hotswap.api.trees import comparison as comparison
+    from hotswap.api.trees import descriptions as descriptions
+    from hotswap.api.trees import undoing as undoing
     from hotswap.api.trees import walk as walk
     from hotswap.cli import listing as listing
     from hotswap.cli import sweeping as sweeping
@@ -36,9 +39,12 @@ MODULES = {
     # 1 to 20 ms each, which the rewrite of a bare object is spared.
     "audit": "hotswap.api.audit",
     "auditing": "hotswap.api.trees.auditing",
+    "backup": "hotswap.api.trees.backup",
     "batch": "hotswap.api.batch",
+    "descriptions": "hotswap.api.trees.descriptions",
     "json": "json",
     "metadata": "importlib.metadata",
+    "undoing": "hotswap.api.trees.undoing",
     "walk": "hotswap.api.trees.walk",
     # These bring NumPy, 60 ms or more, which `--help`, `exec` and `config` are spared.
     "answers": "hotswap.runtime.answers",

@@ -14,6 +14,7 @@ from hotswap.version import VERSION
 COMMANDS = {
     "scan": "scan",
     "rewrite": "rewrite",
+    "undo": "undo",
     "exec": "execute",
     "rules": "rules",
     "disasm": "disasm",

@@ -132,14 +132,17 @@ def is_standard_output(path: str) -> bool:
         return False
 
 
-def write(contents: Mapping[str, bytes | Parts]) -> None:
+def write(contents: Mapping[str, bytes | Parts], replaces: Mapping[str, os.stat_result] = {}) -> None:
     """Give each path its content. No file is replaced until all the contents are written.
 
     A symbolic link is followed. A device, a pipe or standard output is written to, never replaced.
+    A path in `replaces` must still be the file with that status.
     """
     parts = {path: [each] if isinstance(each, bytes) else each for path, each in contents.items()}
     streams = [path for path in parts if _is_stream(path)]
-    drafts = {path: AtomicFile(os.path.realpath(path)) for path in parts if path not in streams}
+    drafts = {
+        path: AtomicFile(os.path.realpath(path), replaces.get(path)) for path in parts if path not in streams
+    }
     with ExitStack() as stack:
         for path, draft in drafts.items():
             with _accessing(path):
@@ -147,9 +150,9 @@ def write(contents: Mapping[str, bytes | Parts]) -> None:
         for path in streams:
             with _accessing(path):
                 _write_stream(path, parts[path])
-        for path, draft in drafts.items():
+        for path in sorted(drafts, key=lambda path: path not in replaces):
             with _accessing(path):
-                draft.commit()
+                drafts[path].commit()
 
 
 def keep_executable(source: str, output: str) -> None:

@@ -1,5 +1,7 @@
 """What the tests of directory trees put in them."""
 
+import base64
+import hashlib
 import struct
 from pathlib import Path
 
@@ -22,3 +24,8 @@ def bundle(*objects):
 def contents(root):
     files = (path for path in Path(root).rglob("*") if path.is_file())
     return {str(path.relative_to(root)): path.read_bytes() for path in files}
+
+
+def record_row(name, data):
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return f"{name},sha256={digest},{len(data)}\r\n".encode()

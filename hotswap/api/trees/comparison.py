@@ -8,6 +8,7 @@ from itertools import zip_longest
 from hotswap import containers
 from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.trees import auditing, walk
+from hotswap.api.trees.descriptions import Descriptions
 from hotswap.api.verification import as_failures, compare, verify
 from hotswap.containers.comparison import Difference, Pair
 from hotswap.errors import BadInput, printable
@@ -63,6 +64,7 @@ def pairs(
     before, after = walk.walk(original), walk.walk(rewritten)
     for path, reason in (before.unreadable | after.unreadable).items():
         yield Difference(printable(path), reason)
+    descriptions = Descriptions(before, after.root)
     others = {entry.path: entry for entry in after.entries}
     for count, entry in enumerate(before.entries):
         if progress:
@@ -80,9 +82,10 @@ def pairs(
                 old, new = before.locate(entry.path), after.locate(entry.path)
                 is_excluded = exclude.match(old, entry.path) or exclude.match(new, entry.path)
                 if not (is_excluded and entry.kind == stat.S_IFREG and _are_equal(old, new)):
-                    yield from _contents(place, entry.kind, old, new)
+                    yield from descriptions.watch(entry.path, _contents(place, entry.kind, old, new))
             except BadInput as error:
                 yield Difference(place, str(error))
+    yield from descriptions.faults(after)
     yield from (Difference(printable(path), "it is not in the original") for path in others)
 
 

@@ -14,7 +14,10 @@ from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.batch import ONE_AT_A_TIME, Batch
 from hotswap.api.objects import audit_result, takes_options
 from hotswap.api.trees import auditing, walk
+from hotswap.api.trees.backup import Backup
+from hotswap.api.trees.descriptions import environments
 from hotswap.api.trees.outcome import FileResult, TreeResult
+from hotswap.api.trees.replacing import Replacer
 from hotswap.api.trees.walk import Entry
 from hotswap.containers.archives import manifests
 from hotswap.containers.base import Buffer
@@ -38,6 +41,7 @@ def rewrite_tree(
     source: walk.Path,
     destination: walk.Path | None = None,
     *,
+    backup: walk.Path | None = None,
     jobs: int = 1,
     verify: bool = False,
     reports: bool = False,
@@ -51,13 +55,19 @@ def rewrite_tree(
     if not isinstance(jobs, int) or jobs < 1:
         raise BadInput(f"jobs must be a whole number from 1 up, not {jobs!r}")
     excluded = Exclusions(exclude)
+    if backup is not None and destination is not None:
+        raise BadInput("a backup is only for a rewrite in place")
     tree = walk.walk(source)
     if destination is not None:
         _make_destination(tree.root, os.fspath(destination))
-    with Batch(checked, jobs=jobs, with_reports=reports) as batch:
+    with (
+        nullcontext() if backup is None else Backup(backup, source, checked) as keeper,
+        Batch(checked, jobs=jobs, with_reports=reports) as batch,
+    ):
+        replacer = Replacer(tree, destination, keeper)
         job = _Job(tree, destination, batch, progress, verify=verify, reports=reports, exclude=excluded)
         try:
-            return TreeResult(tuple(sorted(job.run(jobs), key=lambda file: file.path)))
+            return TreeResult(tuple(sorted(job.run(jobs, replacer), key=lambda file: file.path)))
         except _Stopped as stopped:
             raise stopped.error from None
 
@@ -75,6 +85,16 @@ def _make_destination(source: str, destination: str) -> None:
 
 def _unwritable(path: str, error: OSError) -> FileResult:
     return FileResult(path, "unwritable", {}, (error.strerror or str(error),))
+
+
+def _attempt(result: FileResult, step: Callable[..., tuple[str, ...]], *arguments: object) -> FileResult:
+    """With the warnings that `step` returns, or else its failure."""
+    try:
+        return result._replace(warnings=result.warnings + step(*arguments))
+    except OSError as error:
+        return _unwritable(result.path, error)
+    except BadInput as error:
+        return FileResult(result.path, "unreadable", {}, (str(error),))
 
 
 class _Job:
@@ -97,7 +117,8 @@ class _Job:
         self._done, self._total = 0, sum(entry.status.st_size for entry in tree.of_kind(stat.S_IFREG))
         self._directories: dict[str, Entry] = {}  # those that are ready to be written in
 
-    def run(self, jobs: int) -> Iterator[FileResult]:
+    def run(self, jobs: int, replacer: Replacer) -> Iterator[FileResult]:
+        self._replacer = replacer
         for path, reason in self._tree.unreadable.items():
             if not (self._in_place and self._exclude.match(self._tree.locate(path), path)):
                 yield FileResult(path, "unreadable", {}, (reason,))
@@ -116,15 +137,47 @@ class _Job:
                 yield _unwritable(entry.path, error)
         pool = ThreadPoolExecutor(jobs)
         try:
-            yield from (pool.map if jobs > 1 else map)(self._file, files)
+            results = {each.path: each for each in (pool.map if jobs > 1 else map)(self._file, files)}
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+        self._describe(results)
+        for path in replacer.disturbed():
+            if self._matters(path, results.get(path)):
+                results[path] = FileResult(path, "unwritable", {}, (atomic_file.CHANGED,))
+        yield from results.values()
         # Last, since a directory's mode may forbid writing in it.
         for entry in () if self._in_place else reversed(self._directories.values()):
             try:
                 os.chmod(self._output(entry), stat.S_IMODE(entry.status.st_mode))
             except OSError as error:
                 yield _unwritable(entry.path, error)
+
+    def _describe(self, results: dict[str, FileResult]) -> None:
+        """Make the files that describe others follow them."""
+        is_finished = True
+        for entry in self._replacer.descriptions.entries:
+            if entry.path in results and results[entry.path].status == "other":
+                results[entry.path] = _attempt(results[entry.path], self._replacer.describe, entry)
+                is_finished &= results[entry.path].status == "other"
+        if is_finished:
+            self._replacer.descriptions.finish()
+        for path, result in results.items():
+            if os.path.basename(path) == environments.MARK:
+                environment = os.path.join(self._root, os.path.dirname(path))
+                results[path] = _attempt(result, environments.warnings, environment)
+
+    def _matters(self, path: str, result: FileResult | None) -> bool:
+        """Whether a file that has changed held code, or holds some. A log that grows is no failure."""
+        source = self._tree.locate(path)
+        if self._exclude.match(source, path):
+            return False
+        if result and result.status != "other":
+            return True
+        try:
+            found = auditing.examine(source, self._batch.options, self._exclude)
+        except BadInput:
+            return os.path.lexists(source)
+        return not isinstance(found, Audit) or bool(found.unsupported)
 
     def _output(self, entry: Entry) -> str:
         return os.path.join(self._root, entry.path)
@@ -173,12 +226,10 @@ class _Job:
 
         with self._large if size > LARGE_BYTES else nullcontext():
             result, parts = self._rewrite(entry, advance)
-            try:
-                self._write(entry, parts)
-            except OSError as error:
-                result = _unwritable(entry.path, error)
-            except BadInput as error:
-                result = FileResult(entry.path, "unreadable", {}, (str(error),))
+            if parts is not None:
+                result = _attempt(result, self._replacer.replace, entry, parts)
+            elif not self._in_place:
+                result = _attempt(result, self._copy, entry)
         advance(1, 1)
         return result
 
@@ -214,15 +265,14 @@ class _Job:
         result = FileResult(path, status, done.counts, left, done.warnings, report, notes)
         return result, done.parts if done.changed else None
 
-    def _write(self, entry: Entry, parts: Sequence[Buffer] | None) -> None:
-        if parts is None and self._in_place:
-            return
+    def _copy(self, entry: Entry) -> tuple[()]:
         output = self._output(entry)
         with atomic_file.AtomicFile(output) as draft:
-            draft.write(parts or walk.pieces(self._tree.locate(entry.path)), like=entry.status)
+            draft.write(walk.pieces(self._tree.locate(entry.path)), like=entry.status)
             draft.commit()
-        if parts is None:  # Python's cached bytecode is valid only while its source keeps its time.
-            os.utime(output, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
+        # Python's cached bytecode is valid only while its source keeps its time.
+        os.utime(output, ns=(entry.status.st_atime_ns, entry.status.st_mtime_ns))
+        return ()
 
 
 def _doubts(original: bytes, done: Result) -> tuple[str, ...]:

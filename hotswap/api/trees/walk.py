@@ -15,6 +15,8 @@ from hotswap.errors import BadInput, printable, unexpected
 
 Path = str | os.PathLike[str]
 PIECE = 1 << 20
+# A backup holds B0 code on purpose, so it is no part of a tree that it lies in.
+BACKUP_MANIFEST, BACKUP_ORIGINALS = "manifest.jsonl", "hotswap-originals"
 # These matter if a link or a pipe has taken a file's place since the walk.
 FLAGS = os.O_NOFOLLOW | os.O_NONBLOCK
 
@@ -78,6 +80,10 @@ def walk(root: Path) -> Tree:
                 tree.entries.append(entry)
                 if entry.kind == stat.S_IFDIR:
                     names = sorted(os.listdir(tree.locate(path)), reverse=True)
+                    if BACKUP_ORIGINALS in names and BACKUP_MANIFEST in names:
+                        names = [name for name in names if name not in (BACKUP_MANIFEST, BACKUP_ORIGINALS)]
+                        if path and not names:
+                            tree.entries.pop()
                     pending += (os.path.join(path, name) for name in names)
         except BadInput as error:
             tree.unreadable[path] = str(error)

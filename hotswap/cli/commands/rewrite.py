@@ -23,6 +23,9 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help=files.INPUT_HELP)
     parser.add_argument("-o", "--output", help="where to write the result, or - for standard output")
     parser.add_argument("--in-place", action="store_true", help="replace INPUT with the result")
+    parser.add_argument(
+        "--backup", metavar="DIR", help="with --in-place, keep the originals for `hotswap undo`"
+    )
     add_arguments(parser)
     files.add_exclude(parser)
     parser.add_argument(
@@ -44,6 +47,7 @@ def run(options: Namespace) -> int:
     settings = rule_options.checked(options)
     if files.is_tree(options.input):
         return rewrite_tree.run(options, settings, output)
+    replaces = {output: os.stat(output)} if options.in_place and os.path.exists(output) else {}
     data = files.read(options.input)
     if options.in_place:
         atomic_file.remove_stale(os.path.dirname(os.path.realpath(output)))
@@ -65,10 +69,13 @@ def run(options: Namespace) -> int:
     if result.changed or not (options.in_place or unsupported):
         contents[output] = result.parts
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout
-    files.write(contents)
+    if options.backup is not None:
+        replaces[output] = _keep(options, settings, replaces[output], data, result)
+    files.write(contents, replaces)
     if output in contents:
         files.keep_executable(options.input, output)
-    for warning in result.warnings:
+    stale = lazy.descriptions.left_behind(output, [output]) if options.in_place and result.changed else ()
+    for warning in (*result.warnings, *stale):
         process.complain(f"{options.input}: warning: {warning}")
     if result.changed or not unsupported:
         print(f"{printable(output)}: {_outcome(data, result)}", file=console)
@@ -95,6 +102,20 @@ def _rewrite(options: Namespace, settings: Options, data: bytes, progress: Progr
     )
 
 
+def _keep(
+    options: Namespace, settings: Options, status: os.stat_result, old: bytes, result: "Result"
+) -> os.stat_result:
+    path = os.path.realpath(options.input)
+    root, name = os.path.split(path)
+    with (
+        files.about(options.input),
+        lazy.walk.accessing(),
+        lazy.backup.Backup(options.backup, root, settings) as backup,
+    ):
+        atomic_file.check_unchanged(path, status)
+        return backup.keep(name, status, old, result.parts) if result.changed else status
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -108,6 +129,11 @@ def _jobs(text: str) -> int:
 def _output_path(options: Namespace) -> str:
     if options.output is None and not options.in_place:
         raise BadInput("say where the result goes, with -o OUTPUT or --in-place")
+    if options.backup is not None and not options.in_place:
+        raise BadInput("--backup is only for --in-place")
+    if options.backup is not None and options.report is not None:
+        if files.same_file(options.report, os.path.join(options.backup, lazy.walk.BACKUP_MANIFEST)):
+            raise BadInput(f"the report would replace the manifest of the backup, {options.backup}")
     output: str = options.input if options.output is None else options.output
     if options.in_place and options.input == files.STANDARD_STREAM:
         raise BadInput("--in-place cannot replace standard input")

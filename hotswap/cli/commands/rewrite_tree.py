@@ -21,6 +21,7 @@ def run(options: Namespace, settings: Options, output: str) -> int:
         result = hotswap.rewrite_tree(
             options.input,
             None if options.in_place else output,
+            backup=options.backup,
             jobs=options.jobs,
             verify=options.verify,
             reports=options.report is not None,
@@ -31,6 +32,9 @@ def run(options: Namespace, settings: Options, output: str) -> int:
     for file in result.files:
         for warning in file.warnings:
             process.complain(f"{os.path.join(options.input, file.path)}: warning: {warning}")
+    changed = (os.path.join(output, file.path) for file in result.files if file.status == "rewritten")
+    for warning in lazy.descriptions.left_behind(output, changed if options.in_place else ()):
+        process.complain(f"{options.input}: warning: {warning}")
     for file in result.failures:
         root = output if file.status == "unwritable" else options.input
         process.complain(f"{os.path.join(root, file.path)}: {file.status}:")

@@ -79,6 +79,12 @@ class Kpack:
                 raise BadInput("a kpack archive's table of contents gives one object two sizes")
         self.names: Sequence[str] = names
 
+    def gfx1250_ordinal(self, binary: str) -> int | None:
+        """Of the object that is listed for gfx1250 under that key."""
+        listed = self._table["toc"].get(binary, {})
+        targets = sorted(target for target in listed if target.startswith("gfx1250"))
+        return listed[targets[0]]["ordinal"] if targets else None
+
     def head(self, member: int) -> Buffer:
         stored = self._data[slice(*self._spans[member])]
         if member not in self._sizes:
