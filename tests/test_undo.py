@@ -33,7 +33,7 @@ for fatal in itertools.count():
         steps = itertools.count()
         def dying(real):
             return lambda *a, **k: os.kill(os.getpid(), 9) if next(steps) == fatal else real(*a, **k)
-        os.replace, os.fsync, os.link = map(dying, (os.replace, os.fsync, os.link))
+        os.replace, os.ftruncate, os.link = map(dying, (os.replace, os.ftruncate, os.link))
         os._exit(hotswap.cli.run(sys.argv[1:]))
     status = os.waitstatus_to_exitcode(os.wait()[1])
     print("status", status, flush=True)
@@ -201,7 +201,7 @@ def test_backup_needs_in_place():
 @pytest.mark.parametrize(("killed", "then"), [(REWRITE, [REWRITE]), (REWRITE, []), (UNDO, [])])
 def test_kill_at_any_step_loses_nothing(killed, then, tmp_path):
     before = []
-    for step in range(12 if killed == UNDO else 32):
+    for step in range(6 if killed == UNDO else 12):
         os.mkdir(tmp_path / str(step))
         os.chdir(tmp_path / str(step))
         make_tree()

@@ -101,6 +101,8 @@ class Backup:
                 draft.write([old], like=None)
                 draft.sync()
                 draft.commit()
+        atomic_file.sync_directory(self._originals)
+        self._add(replacement.line())
         if status.st_nlink > 1:
             # Only this can join the file to its other links again. It is no substitute for the copy, since
             # it can be written through them, and cannot be made on another file system.
@@ -110,8 +112,6 @@ class Backup:
                     os.path.join(self._originals, replacement.link_name),
                     status,
                 )
-        atomic_file.sync_directory(self._originals)
-        self._add(replacement.line())
         return status
 
     def _add(self, line: bytes) -> None:

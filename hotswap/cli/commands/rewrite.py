@@ -131,9 +131,9 @@ def _output_path(options: Namespace) -> str:
         raise BadInput("say where the result goes, with -o OUTPUT or --in-place")
     if options.backup is not None and not options.in_place:
         raise BadInput("--backup is only for --in-place")
-    if options.backup is not None and options.report is not None:
-        if files.same_file(options.report, os.path.join(options.backup, lazy.walk.BACKUP_MANIFEST)):
-            raise BadInput(f"the report would replace the manifest of the backup, {options.backup}")
+    manifest = options.backup and os.path.join(options.backup, lazy.walk.BACKUP_MANIFEST)
+    if manifest and options.report is not None and files.same_file(options.report, manifest):
+        raise BadInput(f"the report would replace the manifest of the backup, {options.backup}")
     output: str = options.input if options.output is None else options.output
     if options.in_place and options.input == files.STANDARD_STREAM:
         raise BadInput("--in-place cannot replace standard input")
