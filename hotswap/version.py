@@ -1,3 +1,3 @@
-"""The version, for the build too. Asking `importlib.metadata` takes longer than a small rewrite."""
+"""The version. Asking `importlib.metadata` takes longer than a small rewrite."""
 
-VERSION = "0.1.0"
+VERSION = "0.1.0"  # A test holds it to that in pyproject.toml.
