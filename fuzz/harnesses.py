@@ -12,7 +12,7 @@ import store_seeds
 import zstandard
 
 from hotswap.containers import bundle
-from hotswap.containers.hosts import host
+from hotswap.containers.hosts import fatbin, host, offload_binary
 from hotswap.containers.stores import aotriton, iree, iree_executable, kpack, miopen, rocfft
 from hotswap.elf import CodeObject, Editor, Section, metadata, records
 from hotswap.errors import BadInput
@@ -44,7 +44,7 @@ def read_back(edited):
 
 def exercise_elf(data):
     sections = host.read_sections(memoryview(data))
-    if any(section.name == host.FATBIN for section in sections):
+    if any(section.name in host.CARRIERS for section in sections):
         exercise_container(host.Host(data, sections))
         return
     obj = CodeObject(data)
@@ -138,23 +138,56 @@ def bundle_seeds():
     return [*seeds, seeds[2].ljust(1024, b"\0") + seeds[1]]
 
 
+def exercise_offload_binary(data):
+    run = offload_binary.open_run(memoryview(data))
+    for member in range(min(len(run.names), 4)):
+        exercise_container(offload_binary.OffloadBinary(run.read(member)))
+
+
+def offload_seed(version=1):
+    header = struct.pack("<4sIQQQ", offload_binary.MAGIC, version, 176, 32, 40 if version == 1 else 1)
+    entry = struct.pack("<HHIQQQQ", 1, 1, 0, 72, 1, 112, 64)
+    return header + entry + struct.pack("<QQQ16s", 96, 101, 7, b"arch\0gfx1250") + fixtures()[0][:64]
+
+
+def host_seeds():
+    linked = host_seed()
+    return [linked, linked[:16] + b"\1" + linked[17:56] + b"\0" + linked[57:], openmp_seed()]
+
+
+def openmp_seed():
+    return host_file(
+        [
+            (b".llvm.offloading", 1, offload_seed()),
+            (b".data", 1, bytes(16)),
+            (b".rela.dyn", records.SHT_RELA, struct.pack("<QQqQQq", 304, 8, 240, 312, 8, 304)),
+        ]
+    )
+
+
 def host_seed():
     """A shared library in outline: a bundle, its wrapper, and the wrapper's relocation and symbol."""
-    names = b"\0.hip_fatbin\0.hipFatBinSegment\0.rela.dyn\0.dynsym\0.shstrtab\0"
     parts = [
         (b".hip_fatbin", 1, plain_bundle(fixtures()[0][:64])),
-        (b".hipFatBinSegment", 1, struct.pack("<IIq8x", host.HIP_MAGIC, 1, 128)),
+        (b".hipFatBinSegment", 1, struct.pack("<IIq8x", fatbin.HIP_MAGIC, 1, 128)),
         (b".rela.dyn", records.SHT_RELA, struct.pack("<QQq", 128 + 320 + 8, 8, 128)),
         (b".dynsym", records.SHT_DYNSYM, bytes(24) + struct.pack("<IBBHQQ", 0, 1, 0, 1, 128, 320)),
-        (b".shstrtab", 3, names),
     ]
+    return host_file(parts)
+
+
+def host_file(parts):
+    names = b"\0".join([b"", *(name for name, _, _ in parts), b".shstrtab", b""])
+    parts = [*parts, (b".shstrtab", 3, names)]
     body, table = b"", bytes(64)
     for name, kind, contents in parts:
         at = 128 + len(body)
         table += struct.pack("<IIQQQQIIQQ", names.index(name), kind, 2, at, at, len(contents), 4, 0, 8, 0)
         body += contents
     end = 128 + len(body)
-    header = struct.pack("<16sHHIQQQI6H", b"\x7fELF\2\1\1", 3, 62, 1, 0, 64, end, 0, 64, 56, 1, 64, 6, 5)
+    header = struct.pack(
+        "<16sHHIQQQI6H", b"\x7fELF\2\1\1", 3, 62, 1, 0, 64, end, 0, 64, 56, 1, 64, len(parts) + 1, len(parts)
+    )
     return header + struct.pack("<IIQQQQQQ8x", 1, 4, 0, 0, 0, end, end, 4096) + body + table
 
 
@@ -195,7 +228,8 @@ def kpack_seeds():
 HARNESSES = {
     **archives.HARNESSES,
     "elf": (exercise_elf, lambda: [*fixtures(), host_seed()]),
-    "host": (exercise_elf, lambda: [host_seed()]),
+    "host": (exercise_elf, host_seeds),
+    "offload": (exercise_offload_binary, lambda: [offload_seed(1), offload_seed(2) + offload_seed(1)]),
     "metadata": (exercise_metadata, metadata_seeds),
     "bundle": (exercise_bundle, bundle_seeds),
     "kpack": (exercise_kpack, kpack_seeds),

@@ -111,6 +111,7 @@ class Batch:
     def rewrite(self, data: bytes, progress: Callable[[int, int], None] | None = None) -> Result:
         """Anything that holds no gfx1250 code is unchanged. One refused member refuses the whole file."""
         found: list[tuple[str, Done]] = []
+        remarks: list[str] = []
 
         def change(place: str, contents: bytes, may_retarget: bool) -> bytes | None:
             done = self._object(
@@ -128,20 +129,22 @@ class Batch:
                 yield parts
 
         try:
-            parts = containers.transform(data, change, each)
+            parts = containers.transform(data, change, each, remarks.append)
         except Unmovable as error:
             raise Refused([RefusedSite("", 0, "", str(error), "container")]) from error
         found.sort(key=lambda pair: (len(pair[0]), pair[0]))
         if refused := [site._replace(member=place) for place, done in found for site in done.refused]:
             raise Refused(refused)
-        return self._result(data, parts, found)
+        return self._result(data, parts, found, sorted(remarks))
 
-    def _result(self, data: bytes, parts: list[Buffer] | None, objects: list[tuple[str, Done]]) -> Result:
+    def _result(
+        self, data: bytes, parts: list[Buffer] | None, objects: list[tuple[str, Done]], remarks: list[str]
+    ) -> Result:
         changed = parts is not None
         counts = dict(sum((Counter(done.counts) for _, done in objects), Counter()))
         warnings = tuple(
             containers.place_of(place, each) for place, done in objects for each in done.warnings
-        )
+        ) + tuple(remarks)
         if self._with_reports:
             build_report = partial(_whole_report, objects, changed, counts, warnings, self.options.policy)
         else:

@@ -10,6 +10,7 @@ from hotswap.containers.base import (
     MOST_NESTING,
     Buffer,
     Container,
+    Warns,
     machine,
     strict_name,
 )
@@ -18,6 +19,7 @@ from hotswap.errors import BadInput, printable
 # Takes an object's place within the file, its bytes, and whether it may become gfx1250-strict.
 Change = Callable[[str, bytes, bool], bytes | None]
 Mapper = Callable[[Callable[[int], list[Buffer] | None], list[int]], Iterable[list[Buffer] | None]]
+Warn = Callable[[str], None]
 ET_REL = 1
 
 
@@ -86,13 +88,15 @@ def objects(data: Buffer, place: str = "", depth: int = 0) -> Iterator[tuple[str
             yield from objects(container.read(member), place_of(place, container.names[member]), depth + 1)
 
 
-def transform(data: Buffer, change: Change, mapper: Mapper = map) -> list[Buffer] | None:
+def transform(
+    data: Buffer, change: Change, mapper: Mapper = map, warn: Warn = lambda _: None
+) -> list[Buffer] | None:
     """The parts of the file with each object changed, or None if none is. `mapper` may work in parallel."""
-    return _transform(data, change, mapper, "", 0, may_retarget=True)
+    return _transform(data, change, mapper, warn, "", 0, may_retarget=True)
 
 
 def _transform(
-    data: Buffer, change: Change, mapper: Mapper, place: str, depth: int, *, may_retarget: bool
+    data: Buffer, change: Change, mapper: Mapper, warn: Warn, place: str, depth: int, *, may_retarget: bool
 ) -> list[Buffer] | None:
     with within(place):
         if is_object(data):
@@ -109,12 +113,23 @@ def _transform(
             is_free = may_retarget and (strict_name(name) == name or strict_name(name) not in names)
             inner = mapper if len(members) == 1 else map
             return _transform(
-                container.read(member), change, inner, place_of(place, name), depth + 1, may_retarget=is_free
+                container.read(member),
+                change,
+                inner,
+                warn,
+                place_of(place, name),
+                depth + 1,
+                may_retarget=is_free,
             )
 
         results = zip(members, (map if len(members) == 1 else mapper)(one, members), strict=True)
         changes: dict[int, Sequence[Buffer]] = {member: parts for member, parts in results if parts}
-        return container.rebuild(changes) if changes else None
+        if not changes:
+            return None
+        rebuilt = container.rebuild(changes)
+        for warning in container.warnings if isinstance(container, Warns) else ():
+            warn(place_of(place, warning))
+        return rebuilt
 
 
 def _candidates(container: Container) -> list[int]:

@@ -1,11 +1,12 @@
 """What every container format offers, and the limits that they share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from hotswap.errors import BadInput, Error
 
 Buffer = bytes | bytearray | memoryview
+Changes = Mapping[int, Sequence[Buffer]]  # new contents, in parts, for some members
 
 # Real code objects reach 750 MB, and a bundle holds one for each of some thirty targets.
 MOST_BYTES = 8 << 30  # in one member, once decompressed
@@ -26,6 +27,9 @@ class Unmovable(Error):
 class Outline(NamedTuple):
     fixed: object  # all that a rewrite must keep, besides the members
     faults: Sequence[str] = ()  # ways in which it describes its members wrongly
+    removable: frozenset[Hashable] = frozenset()  # what may go, as by `strip`, but may not change or come
+    compression: object = None  # how it is compressed, which stays unless the container around it may do that
+    compresses_members: bool = False
 
 
 class Container(Protocol):
@@ -50,6 +54,13 @@ class Paged(Protocol):
 
     def other_values(self) -> Iterator[tuple[str, bytes]]:
         """What it holds besides its members, each with its place."""
+
+
+@runtime_checkable
+class Warns(Protocol):
+    """A container that may have something to say about how it was last rebuilt."""
+
+    warnings: Sequence[str]
 
 
 def machine(head: Buffer) -> int | None:

@@ -147,6 +147,8 @@ class Bundle:
         return self._data[offset : offset + size]
 
     def rebuild(self, changes: Mapping[int, Sequence[Buffer]]) -> list[Buffer]:
+        if self._has_wrong_hash():
+            raise BadInput(f"{COMPRESSED} is damaged: {WRONG_HASH}")
         names = [name.encode("latin-1") for name in self._new_names(changes)]
         alignment = min([PAGE, *(entry.offset & -entry.offset for entry in self._entries if entry.size)])
         table: list[Buffer] = [MAGIC, len(names).to_bytes(8, "little")]
@@ -157,35 +159,67 @@ class Bundle:
             table += ENTRY.pack(position + padding, size_of(parts), len(name)), name
             contents += bytes(padding), *parts
             position += padding + size_of(parts)
-        return self._compressed(self._header, table + contents) if self._header else table + contents
+        plain, header = table + contents, self._header
+        if header is None:
+            return plain
+        return _compressed(header.version, header.method, plain, compression.USUAL_LEVEL, _digest(plain))
+
+    def _has_wrong_hash(self) -> bool:
+        return self._header is not None and self._header.digest != _digest([self._data])
 
     def outline(self) -> Outline:
-        faults = [WRONG_HASH] if self._header and self._header.digest != _digest([self._data]) else []
+        faults = [WRONG_HASH] if self._has_wrong_hash() else []
         for member, name in enumerate(self.names):
             if is_misnamed(name, self.head(member)):
                 faults.append(f"the entry {printable(name)} is built for another target")
-        return Outline((self._header and self._header[:2], list(map(strict_name, self.names))), faults)
+        return Outline(
+            list(map(strict_name, self.names)), faults, compression=self._header and self._header[:2]
+        )
 
     def _new_names(self, changes: Mapping[int, Sequence[Buffer]]) -> list[str]:
         retargeted = {member for member, parts in changes.items() if machine(parts[0]) == GFX1250_STRICT}
         return [strict_name(name) if member in retargeted else name for member, name in enumerate(self.names)]
 
-    @staticmethod
-    def _compressed(header: Header, parts: list[Buffer]) -> list[Buffer]:
-        stream, size = compression.compress(header.method, parts), size_of(parts)
-        if header.version < 3 and max(size, header.start + len(stream)) >> 32:
-            raise BadInput(f"{COMPRESSED} of version {header.version} cannot grow past 4 GiB")
-        total = [header.start + len(stream)] if header.version > 1 else []
-        sizes = SIZES[header.version].pack(*total, size, _digest(parts))
-        return [COMPRESSED_MAGIC + struct.pack("<HH", header.version, header.method) + sizes, stream]
+
+def _compressed(
+    version: int, method: int, parts: Sequence[Buffer], level: int, digest: bytes
+) -> list[Buffer]:
+    stream, size = compression.compress(method, parts, level), size_of(parts)
+    total = 8 + SIZES[version].size + len(stream)
+    if version < 3 and max(size, total) >> 32:
+        raise BadInput(f"{COMPRESSED} of version {version} cannot grow past 4 GiB")
+    sizes = SIZES[version].pack(*([total] if version > 1 else []), size, digest)
+    return [COMPRESSED_MAGIC + struct.pack("<HH", version, method) + sizes, stream]
+
+
+def squeezed(parts: Sequence[Buffer], level: int, largest: int) -> list[Buffer] | None:
+    """A bundle compressed at this level. None if it has been already, or holds more than `largest` bytes."""
+    if parts[0][:4] != COMPRESSED_MAGIC:
+        if (size := size_of(parts)) > largest:
+            return None
+        # HIP misreads version 1, which lacks the total size. A stream may be a little larger than its data.
+        version = 3 if (size + size // 128 + PAGE) >> 32 else 2
+        return _compressed(version, compression.ZSTD, parts, level, _digest(parts))
+    if level <= compression.USUAL_LEVEL:
+        return None
+    data = memoryview(b"".join(parts))
+    header = _read_header(data)
+    if header.size > largest:
+        return None
+    plain = compression.decompress(header.method, data[header.start : header.end], header.size, COMPRESSED)
+    # The hash is carried over, so a wrong one stays wrong.
+    return _compressed(header.version, header.method, [plain], level, header.digest)
 
 
 class Run:
-    """Bundles one after another, with zeros between."""
+    """Bundles, or the like, one after another, with zeros between."""
 
-    def __init__(self, data: Buffer, found: list[tuple[int, int]]) -> None:
+    def __init__(
+        self, data: Buffer, found: list[tuple[int, int]], noun: str = "bundle", alignment: int = PAGE
+    ) -> None:
         self._data, self.spans = memoryview(data), found
-        self.names: Sequence[str] = [f"bundle {number}" for number in range(len(found))]
+        self.alignment = min([alignment, *(start & -start for start, _ in found if start)])
+        self.names: Sequence[str] = [f"{noun} {number}" for number in range(len(found))]
 
     def head(self, member: int) -> Buffer:
         return self.read(member)[:HEAD_BYTES]
@@ -195,10 +229,9 @@ class Run:
 
     def starts(self, changes: Mapping[int, Sequence[Buffer]], *, packed: bool) -> list[int]:
         """Where each bundle starts, and then where the last ends. Unless packed, none moves up."""
-        alignment = min([PAGE, *(start & -start for start, _ in self.spans if start)])
         positions, end = [], 0
         for member, (start, stop) in enumerate(self.spans):
-            positions.append(max(end + -end % alignment, 0 if packed else start))
+            positions.append(max(end + -end % self.alignment, 0 if packed else start))
             end = positions[-1] + (size_of(changes[member]) if member in changes else stop - start)
         return [*positions, end]
 

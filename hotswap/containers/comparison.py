@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 def pairs(
-    original: Buffer, rewritten: Buffer, place: str = "", depth: int = 0
+    original: Buffer, rewritten: Buffer, place: str = "", depth: int = 0, *, may_compress: bool = False
 ) -> Iterator[Pair | Difference]:
     if is_object(original):
         yield Pair(place, bytes(original), bytes(rewritten))
@@ -31,13 +31,17 @@ def pairs(
         if not _are_equal(original, rewritten):
             yield Difference(place, "it holds no gfx1250 code, but it has changed")
         return
+    compresses_members = False
     try:
         after = open_container(rewritten, depth)
         if after is None or type(after) is not type(before) or len(after.names) != len(before.names):
             yield Difference(place, "it is no longer the same kind of container, with as many members")
             return
-        if not _are_equal(original, rewritten) and (old := before.outline()) != (new := after.outline()):
-            if new.fixed != old.fixed:
+        if not _are_equal(original, rewritten):
+            old, new = before.outline(), after.outline()
+            compresses_members = old.compresses_members
+            keeps_form = new.compression == old.compression or (may_compress and old.compression is None)
+            if new.fixed != old.fixed or not new.removable <= old.removable or not keeps_form:
                 yield Difference(place, "something other than its members has changed")
             yield from (Difference(place, fault) for fault in new.faults if fault not in old.faults)
             if WRONG_HASH in old.faults:
@@ -48,7 +52,7 @@ def pairs(
     for member, name in enumerate(before.names):
         with within(place):
             contents = before.read(member), after.read(member)
-        yield from pairs(*contents, place_of(place, name), depth + 1)
+        yield from pairs(*contents, place_of(place, name), depth + 1, may_compress=compresses_members)
 
 
 def _are_equal(first: Buffer, second: Buffer) -> bool:

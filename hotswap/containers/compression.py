@@ -10,6 +10,7 @@ from hotswap.containers.base import HEAD_BYTES, Buffer, check_size, size_of
 from hotswap.errors import BadInput
 
 ZLIB, ZSTD = 0, 1
+USUAL_LEVEL = 3
 
 
 def decompress(method: int, payload: Buffer, size: int, what: str, magic: bytes = b"") -> memoryview:
@@ -51,15 +52,20 @@ def stream_length(method: int, data: memoryview, size: int, what: str) -> int:
     return position - len(inflater.unused_data)
 
 
-def compress(method: int, parts: Sequence[Buffer]) -> bytes:
+def compress(method: int, parts: Sequence[Buffer], level: int = USUAL_LEVEL) -> bytes:
+    """The level is zstd's. Any above the usual one is zlib's best."""
     if method == ZLIB:
-        deflater = zlib.compressobj()
+        deflater = zlib.compressobj(zlib.Z_BEST_COMPRESSION if level > USUAL_LEVEL else -1)
         return b"".join([*map(deflater.compress, parts), deflater.flush()])
     # As Clang does it. The same kernels recur for every target, far apart.
     size = size_of(parts)
     window = min(max(size - 1, 1 << 10).bit_length(), 27)
     settings = zstandard.ZstdCompressionParameters.from_level(
-        3, enable_ldm=True, window_log=window, write_content_size=True
+        level,
+        source_size=size if level > USUAL_LEVEL else 0,
+        enable_ldm=True,
+        window_log=window,
+        write_content_size=True,
     )
     compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj(size)
     return b"".join([*(compressor.compress(part) for part in parts if len(part)), compressor.flush()])

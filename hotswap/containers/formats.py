@@ -38,6 +38,7 @@ STREAM_MAGICS = b"\x1f\x8b\x08", b"\xfd7zXZ\0", b"BZh", b"\x28\xb5\x2f\xfd", b"\
 FORMATS = [
     Format("hotswap.containers.bundle", (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")),
     Format("hotswap.containers.hosts.host", (b"\x7fELF",)),
+    Format("hotswap.containers.hosts.offload_binary", (b"\x10\xff\x10\xad",)),
     Format("hotswap.containers.stores.kpack", (b"KPAK",)),
     Format("hotswap.containers.stores.aotriton", (b"AKS2",)),
     Format("hotswap.containers.stores.miopen", (SQLITE,)),

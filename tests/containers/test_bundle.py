@@ -1,6 +1,8 @@
 import subprocess
+import zlib
 
 import pytest
+import zstandard
 from containers.formats import (
     B0,
     GFX942,
@@ -120,8 +122,21 @@ def test_verify_finds_a_wrong_bundle(rewritten, reason):
 
 def test_verify_reports_an_original_whose_hash_is_wrong():
     original = flipped(compressed(bundle(entries())), 24)
-    (failure,) = hotswap.verify(original, hotswap.rewrite(original).data).failures
+    (failure,) = hotswap.verify(original, compressed(bundle(entries(alone(B0))))).failures
     assert "the original is damaged" in failure.reason
+
+
+@pytest.mark.parametrize("form", FORMS[1:], ids=str)
+def test_a_bundle_with_a_flipped_bit_gets_no_fresh_hash(form):
+    plain = bundle(entries())
+    damaged = flipped(plain, len(plain) - 999)
+    stream = (zstandard.compress if form[1] == ZSTD else zlib.compress)(damaged)
+    with pytest.raises(hotswap.BadInput, match="damaged: its hash is wrong"):
+        hotswap.rewrite(compressed(plain, *form, stream=stream))
+
+
+def test_a_bundle_outside_a_host_may_not_become_compressed():
+    assert faults(bundle(entries()), compressed(bundle(entries(alone(B0)))))
 
 
 def test_a_damaged_gfx1250_entry_is_not_passed_as_done():

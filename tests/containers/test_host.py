@@ -3,7 +3,9 @@
 import io
 import subprocess
 
+import lief
 import pytest
+import zstandard
 from containers.formats import (
     B0,
     ID,
@@ -28,13 +30,13 @@ LIBRARY = r"""
 #include <string.h>
 struct wrapper { uint32_t magic, version; const char *bundle; void *unused; };
 extern const volatile struct wrapper wrappers[2];
-static volatile char zeros[1 << 16];
+static volatile char zeros[ZEROS];
 
 int dump(int number) {
     const char *bundle = wrappers[number].bundle;
     uint64_t size = 0, entry[3], count;
     if (!memcmp(bundle, "CCOB", 4)) {
-        memcpy(&size, bundle + 8, 8);
+        memcpy(&size, bundle + 8, bundle[4] == 2 ? 4 : 8);
     } else {
         memcpy(&count, bundle + 24, 8);
         for (const char *at = bundle + 32; count--; at += 24 + entry[2]) {
@@ -43,7 +45,7 @@ int dump(int number) {
         }
     }
     fwrite(bundle, 1, size, stdout);
-    for (size_t at = 0; at < sizeof zeros; at++) if (zeros[at]++) return 1;
+    for (size_t at = 0; at < 1 << 16; at++) if (zeros[at]++) return 1;
     return (uintptr_t)bundle % 4096 != 0;
 }
 """
@@ -75,16 +77,36 @@ KINDS = {
 }
 
 
-def build(directory, kind="pie", linker="bfd", *, spare=0, magic=0x48495046, pointer="second"):
+def tight(code_object):
+    """A bundle that no compression can give room to grow."""
+    plain = bundle(entries(code_object))
+    return compressed(plain, stream=zstandard.compress(plain, 22))
+
+
+def build(
+    directory,
+    kind="pie",
+    linker="bfd",
+    *,
+    bundles=None,
+    spare=0,
+    magic=0x48495046,
+    pointer="second",
+    zeros=1 << 16,
+):
     """The file that holds the bundles. The program is `program`."""
-    (directory / "first").write_bytes(bundle(entries()))
-    (directory / "second").write_bytes(compressed(bundle(entries(SECOND))))
+    for name, contents in zip(("first", "second"), bundles or (tight(B0), tight(SECOND)), strict=True):
+        (directory / name).write_bytes(contents)
     (directory / "data.s").write_text(DATA.format(spare=spare, magic=magic, pointer=pointer))
     (directory / "library.c").write_text(LIBRARY)
     (directory / "main.c").write_text(MAIN)
 
     def link(*arguments):
-        subprocess.run(["clang-22", "-fPIC", f"-fuse-ld={linker}", *arguments], cwd=directory, check=True)
+        subprocess.run(
+            ["clang-22", "-fPIC", f"-DZEROS={zeros}", f"-fuse-ld={linker}", *arguments],
+            cwd=directory,
+            check=True,
+        )
 
     if kind != "shared":
         link(*KINDS[kind], "main.c", "library.c", "data.s", "-o", "program")
@@ -106,6 +128,22 @@ def section(data, name):
     return elf(data).get_section_by_name(name)
 
 
+def check_readers(data, capfd):
+    for each in elf(data).iter_sections():
+        assert each["sh_type"] == "SHT_NOBITS" or len(each.data()) == each["sh_size"]
+    capfd.readouterr()
+    assert len(lief.ELF.parse(io.BytesIO(data)).sections) == elf(data).num_sections()
+    assert capfd.readouterr().err == ""
+
+
+def stripped(path, *options):
+    subprocess.run(["strip", *options, path], check=True)
+    return path.read_bytes()
+
+
+PLAIN = bundle(entries()), bundle(entries(SECOND))
+
+
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
     original = build(tmp_path_factory.mktemp("host")).read_bytes()
@@ -114,18 +152,74 @@ def pair(tmp_path_factory):
 
 @pytest.mark.parametrize("linker", ["bfd", "lld"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_host_that_grows_runs_and_finds_the_rewritten_objects(kind, linker, tmp_path):
+def test_a_host_that_grows_runs_and_finds_the_rewritten_objects(kind, linker, tmp_path, capfd):
     path = build(tmp_path, kind, linker)
     original = path.read_bytes()
     assert kind != "relr" or section(original, ".relr.dyn") is not None
-    path.write_bytes(rewritten := hotswap.rewrite(original).data)
+    result = hotswap.rewrite(original)
+    path.write_bytes(rewritten := result.data)
+    assert ["strip" in each for each in result.warnings] == [True]
+    check_readers(rewritten, capfd)
     assert elf(rewritten).num_segments() == elf(original).num_segments() + 1
     assert found_by_program(tmp_path) == [entries(alone(B0)), entries(alone(SECOND))]
     assert faults(original, rewritten) == []
 
 
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+@pytest.mark.parametrize("kind", ["pie", "fixed", "shared"])
+def test_bundles_are_compressed_to_fit_and_survive_strip(kind, linker, tmp_path, capfd):
+    path = build(tmp_path, kind, linker, bundles=PLAIN)
+    original, twin = path.read_bytes(), stripped(path)
+    result = hotswap.rewrite(original)
+    assert (len(result.data), result.warnings) == (len(original), ())
+    assert b"CCOB\2\0\1\0" in section(result.data, ".hip_fatbin").data()
+    check_readers(result.data, capfd)
+    path.write_bytes(result.data)
+    assert faults(original, stripped(path, "--strip-debug")) == []
+    assert faults(original, stripped(path)) == faults(twin, path.read_bytes()) == []
+    assert found_by_program(tmp_path) == [entries(alone(B0)), entries(alone(SECOND))]
+
+
+def test_a_compressed_bundle_is_compressed_harder_to_fit(tmp_path):
+    members = entries(SECOND) | {
+        "hipv4-amdgcn-amd-amdhsa--gfx950": str([n * n for n in range(9000)]).encode()
+    }
+    path = build(tmp_path, bundles=(tight(B0), compressed(bundle(members))))
+    original = path.read_bytes()
+    path.write_bytes(rewritten := hotswap.rewrite(original).data)
+    assert len(rewritten) == len(original)
+    assert found_by_program(tmp_path) == [entries(alone(B0)), members | {ID: alone(SECOND)}]
+
+
+def test_bundles_without_wrappers_are_compressed_where_they_are(tmp_path):
+    path = build(tmp_path, bundles=PLAIN, magic=0)
+    path.write_bytes(hotswap.rewrite(path.read_bytes()).data)
+    assert found_by_program(tmp_path) == [entries(alone(B0)), entries(alone(SECOND))]
+
+
+def test_a_large_bss_gets_a_warning_and_no_padding(tmp_path):
+    path = build(tmp_path, zeros=300 << 20)
+    result = hotswap.rewrite(path.read_bytes())
+    assert len(result.data) < 1 << 20
+    assert any("old kernels" in each for each in result.warnings)
+
+
+@pytest.mark.parametrize("first", [PLAIN[0], tight(B0)], ids=["moves", "stays"])
+def test_an_unlinked_object_grows_and_links(first, tmp_path, capfd):
+    build(tmp_path, bundles=(first, PLAIN[1]))
+    subprocess.run(["clang-22", "-c", "data.s"], cwd=tmp_path, check=True)
+    original = (tmp_path / "data.o").read_bytes()
+    result = hotswap.rewrite(original)
+    assert (faults(original, result.data), result.warnings) == ([], ())
+    check_readers(result.data, capfd)
+    (tmp_path / "data.o").write_bytes(result.data)
+    link = ["clang-22", "-DZEROS=65536", "main.c", "library.c", "data.o", "-o", "program"]
+    subprocess.run(link, cwd=tmp_path, check=True)
+    assert found_by_program(tmp_path) == [entries(alone(B0)), entries(alone(SECOND))]
+
+
 def test_bundles_are_packed_within_a_section_that_has_room(tmp_path):
-    path = build(tmp_path, spare=16384)
+    path = build(tmp_path, bundles=PLAIN, spare=32768)
     original = path.read_bytes()
     path.write_bytes(rewritten := hotswap.rewrite(original).data)
     assert len(rewritten) == len(original)
@@ -146,8 +240,8 @@ def test_a_second_rewrite_changes_nothing(pair):
 
 
 def test_no_stale_object_is_left(pair):
-    assert B0 in pair[0]
-    assert B0 not in pair[1]
+    assert tight(B0) in pair[0]
+    assert tight(B0) not in pair[1]
 
 
 def test_a_bundle_without_a_wrapper_is_not_moved(tmp_path):
@@ -156,17 +250,27 @@ def test_a_bundle_without_a_wrapper_is_not_moved(tmp_path):
 
 
 def test_a_wrapper_that_counts_from_another_bundle_is_refused(tmp_path):
-    distance = -(-len(bundle(entries())) // 4096) * 4096
+    distance = -(-len(tight(B0)) // 4096) * 4096
     pointer = f"second, 0\n.long 0x48495046, 1\n.quad second - {distance}"
     with pytest.raises(hotswap.Refused, match="no wrapper"):
         hotswap.rewrite(build(tmp_path, "shared", pointer=pointer).read_bytes())
 
 
 @pytest.mark.parametrize(
-    ("name", "at"), [(".text", 5), (".rela.dyn", 16), (".dynsym", 32), (".hipFatBinSegment", 4)]
+    ("name", "at"),
+    [
+        (".text", 5),
+        (".rela.dyn", 16),
+        (".dynsym", 32),
+        (".hipFatBinSegment", 4),
+        (".comment", 3),
+        (".symtab", -16),
+        (".strtab", -2),
+    ],
 )
 def test_verify_finds_a_change_to_a_host_section(pair, name, at):
-    assert faults(pair[0], flipped(pair[1], section(pair[1], name)["sh_offset"] + at))
+    found = section(pair[1], name)
+    assert faults(pair[0], flipped(pair[1], found["sh_offset"] + at % found["sh_size"]))
 
 
 def test_verify_finds_a_changed_entry_point(pair):

@@ -69,6 +69,7 @@ PROGRAMS = {
     "gcc": ["c"],
     "g++": ["c++"],
     "git": ["git"],
+    "strip": ["strip"],
     "clang-22": ["clang-22", "lld"],
     "clang-offload-bundler-22": ["clang-offload-bundler-22"],
     "llc-22": ["llc-22"],
