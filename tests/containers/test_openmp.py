@@ -30,7 +30,12 @@ int __kmpc_get_hardware_thread_id_in_block(void) { return 0; }
 #pragma omp declare target to(__kmpc_get_hardware_thread_id_in_block)
 void add(float *x) {
 #pragma omp target map(tofrom: x[0:4])
-    x[0] += 1;
+    {
+#ifdef __AMDGPU__
+        __asm__ volatile(".rept 200\\nds_load_2addr_b32 v[0:1], v2 offset1:1\\n.endr" ::: "v0", "v1", "v2");
+#endif
+        x[0] += 1;
+    }
 }
 """
 # The second record encloses its whole binary.
@@ -105,6 +110,7 @@ def test_what_clang_links_registers_the_rewritten_image(kind, tmp_path, capfd):
     result = hotswap.rewrite(original)
     path.write_bytes(result.data)
     assert subprocess.check_output(tmp_path / "program") == alone(image)
+    assert len(alone(image)) > len(image) + 8
     assert faults(original, result.data) == []
     assert not hotswap.rewrite(result.data).changed
     check_readers(result.data, capfd)
