@@ -67,10 +67,12 @@ def audit_result(data: bytes, result: Result, options: Options, exclude: Iterabl
 
 
 def audit_of_unclaimed(data: bytes, options: Options, exclude: Iterable[str]) -> "Audit | None":
-    """For a file that is neither an object nor a container, and yet has GPU code in it."""
+    """For a file that is neither an object nor a container, and yet has GPU code in it or is an archive."""
     if containers.is_object(data) or containers.recognises(memoryview(data)):
         return None
     found = lazy.audit.of_data(data, options, lazy.audit.Exclusions(exclude))
+    if machine(data) is None and containers.formats.is_archive(data):
+        return found  # An image's layer or a tarball is good input even with no code in it.
     # Of an object for another GPU, the reader's error says more than a note.
     return found if found.unsupported or (found != lazy.audit.Audit() and machine(data) is None) else None
 

@@ -30,6 +30,12 @@ def test_streams_that_follow_each_other_are_rewritten_as_one(tool):
     assert hotswap.rewrite(original).data == rewritten == hotswap.rewrite(rewritten).data
 
 
+def test_a_stream_without_code_comes_back_as_it_is():
+    original = gzip.compress(TEXT)
+    assert hotswap.rewrite(original).data == original
+    assert hotswap.scan(original).unsupported == ()
+
+
 def test_gzip_keeps_its_name_and_time(tmp_path):
     (tmp_path / "a.co").write_bytes(B0)
     original = through("gzip", b"", tmp_path / "a.co")
