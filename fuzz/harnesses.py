@@ -8,6 +8,7 @@ from pathlib import Path
 import archives
 import msgpack
 import numpy as np
+import search
 import store_seeds
 import zstandard
 
@@ -227,6 +228,7 @@ def kpack_seeds():
 
 HARNESSES = {
     **archives.HARNESSES,
+    **search.HARNESSES,
     "elf": (exercise_elf, lambda: [*fixtures(), host_seed()]),
     "host": (exercise_elf, host_seeds),
     "offload": (exercise_offload_binary, lambda: [offload_seed(1), offload_seed(2) + offload_seed(1)]),
