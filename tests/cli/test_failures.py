@@ -77,7 +77,7 @@ def test_scan_command_blames_the_file_and_goes_on(run, pair, named):
 
 
 def test_verification_of_a_tree_goes_on(pair, monkeypatch):
-    monkeypatch.setattr(comparison, "verify", lambda *_: 1 / 0)
+    monkeypatch.setattr(comparison, "verify", lambda *_, **__: 1 / 0)
     failures = hotswap.verify_tree("tree", "tree").failures
     assert [failure.member for failure in failures] == ["a", "b"]
     assert all(failure.reason.startswith("internal error: ZeroDivisionError") for failure in failures)

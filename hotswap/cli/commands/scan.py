@@ -59,7 +59,7 @@ def run(options: Namespace) -> int:
         document = {"format": FORMAT, "objects": objects, "errors": errors}
         print(json.dumps(document | ({"others": others} if others else {})))
     elif not objects and not errors:
-        print("no gfx1250 code found")
+        print("no gfx1250 code found" + (" outside the excluded files" if options.exclude else ""))
     return process.BAD_INPUT if errors else status
 
 

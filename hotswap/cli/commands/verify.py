@@ -38,6 +38,8 @@ def run(options: Namespace) -> int:
         )
     else:
         print(*lines(options.rewritten, found), sep="\n")
+        if options.exclude:
+            print(printable(f"  not audited: whatever matches {', '.join(options.exclude)}"))
     return process.DONE if found.ok else process.REFUSED
 
 
