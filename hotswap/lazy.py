@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from hotswap.api.trees import backup as backup
     from hotswap.api.trees import comparison as comparison
     from hotswap.api.trees import descriptions as descriptions
+    from hotswap.api.trees import left_behind as left_behind
     from hotswap.api.trees import undoing as undoing
     from hotswap.api.trees import walk as walk
     from hotswap.cli import listing as listing
@@ -43,6 +44,7 @@ MODULES = {
     "batch": "hotswap.api.batch",
     "descriptions": "hotswap.api.trees.descriptions",
     "json": "json",
+    "left_behind": "hotswap.api.trees.left_behind",
     "metadata": "importlib.metadata",
     "undoing": "hotswap.api.trees.undoing",
     "walk": "hotswap.api.trees.walk",

@@ -74,7 +74,7 @@ def run(options: Namespace) -> int:
     files.write(contents, replaces)
     if output in contents:
         files.keep_executable(options.input, output)
-    stale = lazy.descriptions.left_behind(output, [output]) if options.in_place and result.changed else ()
+    stale = lazy.left_behind.warnings(output, [output]) if options.in_place and result.changed else ()
     for warning in (*result.warnings, *stale):
         process.complain(f"{options.input}: warning: {warning}")
     if result.changed or not unsupported:

@@ -33,7 +33,7 @@ def run(options: Namespace, settings: Options, output: str) -> int:
         for warning in file.warnings:
             process.complain(f"{os.path.join(options.input, file.path)}: warning: {warning}")
     changed = (os.path.join(output, file.path) for file in result.files if file.status == "rewritten")
-    for warning in lazy.descriptions.left_behind(output, changed if options.in_place else ()):
+    for warning in lazy.left_behind.warnings(output, changed if options.in_place else ()):
         process.complain(f"{options.input}: warning: {warning}")
     for file in result.failures:
         root = output if file.status == "unwritable" else options.input

@@ -11,7 +11,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from glob import escape, glob
 
 from hotswap import atomic_file
 from hotswap.api.trees import walk
@@ -29,7 +28,7 @@ def forget_pending(directory: str) -> None:
         os.unlink(os.path.join(directory, PENDING))
 
 
-def _claims(root: str, path: str) -> list[Claim]:
+def claims_of(root: str, path: str) -> list[Claim]:
     """Empty if the file cannot be read, which is reported when its own turn comes."""
     read = installed.claims if installed.is_description(path) else hipdnn.claims
     try:
@@ -67,7 +66,7 @@ class Descriptions:
         for entry in files:
             is_candidate = has_archives and hipdnn.is_description(entry.path)
             if is_candidate or installed.is_description(entry.path):
-                claims = _claims(tree.root, entry.path)
+                claims = claims_of(tree.root, entry.path)
                 self.entries += [entry] if claims else []
                 for claim in claims:
                     self._about[claim.target].append(claim)
@@ -161,18 +160,3 @@ class Descriptions:
         if old == new:
             return "it is stale: it still describes the original"
         return "it has changed, and not just to describe the rewritten files"
-
-
-def left_behind(given: str, changed: Iterable[str]) -> Iterator[str]:
-    """Warnings of descriptions that lie outside the file or tree that was given, and so do not follow."""
-    wanted, found = set(map(os.path.realpath, changed)), []
-    directory = os.path.realpath(given)
-    while wanted and directory != (parent := os.path.dirname(directory)):
-        if os.path.basename(os.path.dirname(parent)) == "hip-kernel-provider":
-            found += glob(f"{escape(parent)}/**/*.json", recursive=True)
-        found += glob(f"{escape(parent)}/*.dist-info/RECORD")
-        directory = parent
-    for path in sorted(found):
-        claims = _claims("/", path) if os.path.isfile(path) and not walk.is_within(path, given) else []
-        if any(os.path.join("/", claim.target) in wanted for claim in claims):
-            yield f"{printable(path)} lies outside the input, so it still has the digest of the original"
