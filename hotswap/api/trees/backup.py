@@ -7,11 +7,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from hotswap import atomic_file, lazy
+from hotswap import atomic_file
 from hotswap.api.trees import manifest, walk
 from hotswap.containers.base import Buffer
 from hotswap.errors import BadInput, printable
 from hotswap.options import Options
+from hotswap.version import VERSION
 
 
 def digest(parts: Iterable[Buffer]) -> str:
@@ -43,7 +44,7 @@ class Backup:
         self._name, self._options = os.fspath(directory), options
         self._directory, self._root = os.path.realpath(directory), os.path.realpath(root)
         self._originals = os.path.join(self._directory, walk.BACKUP_ORIGINALS)
-        self._version = lazy.metadata.version("hotswap")
+        self._version = VERSION
         self._adding = threading.Lock()
 
     def __enter__(self) -> Self:
