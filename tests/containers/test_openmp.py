@@ -153,6 +153,18 @@ def test_llvm_reads_the_strict_architecture(tmp_path):
     assert faults(original, strict) == []
 
 
+def test_llvm_reads_the_strict_triple(tmp_path):
+    (tmp_path / "k.o").write_bytes(B0)
+    image = "--image=file=k.o,triple=amdgpu12.50-amd-amdhsa,arch=gfx1250,kind=openmp"
+    subprocess.run(["llvm-offload-binary-22", image, "-o", "binary"], cwd=tmp_path, check=True)
+    original = (tmp_path / "binary").read_bytes()
+    (tmp_path / "binary").write_bytes(strict := hotswap.rewrite(original, target="gfx1250-strict").data)
+    listing = subprocess.check_output(["llvm-objdump-22", "--offloading", "binary"], text=True, cwd=tmp_path)
+    assert "amdgpu12.50s-amd-amdhsa" in listing
+    assert faults(original, strict) == []
+    assert faults(original, strict.replace(b"12.50s-amd-amdhsa", b"12.50-amd-amdhsa\0"))
+
+
 @pytest.mark.parametrize(
     ("at", "reason"), [(6, "version"), (12, "cut short"), (44, "strings"), (52, "limit"), (68, "outside")]
 )

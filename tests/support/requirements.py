@@ -75,7 +75,7 @@ PROGRAMS = {
     "llc-22": ["llc-22"],
 } | {
     f"llvm-{tool}-22": [f"llvm-{tool}-22"]
-    for tool in ("ar", "dwarfdump", "mc", "objcopy", "objdump", "readelf", "symbolizer")
+    for tool in ("ar", "dwarfdump", "mc", "objcopy", "objdump", "offload-binary", "readelf", "symbolizer")
 }
 PROGRAMS |= {tool: [tool] for tool in ("ar", "bzip2", "gzip", "tar", "unzip", "xz", "zip", "zstd")}
 

@@ -30,6 +30,7 @@ STRING = {1: struct.Struct("<QQ"), 2: struct.Struct("<QQQ")}
 SIZE_OFFSET, ALIGNMENT = 8, 8
 OBJECT = 1
 MOST_STRINGS, LONGEST_STRING = 1 << 16, 4096
+TARGET_KEYS = ("arch", "triple")
 WHAT = "an offload binary"
 
 
@@ -160,7 +161,7 @@ class OffloadBinary:
     def _retarget(self, tables: bytearray, member: int) -> None:
         """The new name is added, since strings may share their bytes."""
         for each in self._strings[member]:
-            if each.key == "arch" and strict_name(each.value) != each.value:
+            if each.key in TARGET_KEYS and strict_name(each.value) != each.value:
                 value = strict_name(each.value).encode("latin-1")
                 size = [len(value)] if self._version > 1 else []
                 STRING[self._version].pack_into(tables, each.item_offset, each.key_offset, len(tables), *size)
@@ -172,6 +173,10 @@ class OffloadBinary:
         faults = [
             f"the image {printable(name)} is built for another target"
             for member, name in enumerate(self.names)
-            if is_misnamed(name, self.head(member))
+            if any(
+                is_misnamed(each.value, self.head(member))
+                for each in self._strings[member]
+                if each.key in TARGET_KEYS
+            )
         ]
         return Outline((self._version, kinds, strings), faults)
