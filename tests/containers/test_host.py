@@ -288,3 +288,42 @@ def test_verify_finds_a_wrapper_left_behind(pair):
     old = section(original, ".rela.dyn")
     start, end = old["sh_offset"], old["sh_offset"] + old["sh_size"]
     assert faults(original, rewritten[:start] + original[start:end] + rewritten[end:])
+
+
+HIP_SOURCE = r"""
+struct dim3 { int x, y, z; };
+extern "C" int hipLaunchKernel(void *, dim3, dim3, void **, long, void *);
+__attribute__((global)) void kernel() {
+#ifdef __AMDGPU__
+    __asm__ volatile(".rept 900\nds_load_2addr_b32 v[0:1], v2 offset1:1\n.endr" ::: "v0", "v1", "v2");
+#endif
+}
+"""
+HIP_RUNTIME = r"""
+#include <stdio.h>
+void *__hipRegisterFatBinary(char **wrapper) {
+    long *entry = (long *)(wrapper[1] + 32);
+    entry = (long *)((char *)(entry + 3) + entry[2]); /* past the host's */
+    fwrite(wrapper[1] + entry[0], 1, entry[1], stdout);
+    return wrapper;
+}
+void __hipRegisterFunction() {} void __hipUnregisterFatBinary() {}
+void hipLaunchKernel() {} void __hipPopCallConfiguration() {}
+int main() {}
+"""
+
+
+def test_an_object_that_clang_compiles_from_hip_grows_and_links(tmp_path):
+    def registered():
+        subprocess.run(["clang-22", "runtime.c", "kernel.o", "-o", "program"], cwd=tmp_path, check=True)
+        return subprocess.check_output(tmp_path / "program")
+
+    (tmp_path / "kernel.hip").write_text(HIP_SOURCE)
+    (tmp_path / "runtime.c").write_text(HIP_RUNTIME)
+    options = ["--offload-arch=gfx1250", "-nogpuinc", "-nogpulib", "-fhip-new-launch-api", "-fPIC", "-O1"]
+    subprocess.run(["clang-22", *options, "-c", "kernel.hip"], cwd=tmp_path, check=True)
+    original, image = (tmp_path / "kernel.o").read_bytes(), registered()
+    (tmp_path / "kernel.o").write_bytes(rewritten := hotswap.rewrite(original).data)
+    assert len(rewritten) > len(original)
+    assert registered() == alone(image)
+    assert faults(original, rewritten) == []
