@@ -130,3 +130,14 @@ def test_copied_virtual_environment_warns():
     venv.create("env", symlinks=True)
     assert warned(hotswap.rewrite_tree("env")) == []
     assert "pyvenv.cfg" in warned(hotswap.rewrite_tree("env", "copy"))
+
+
+def test_row_with_an_absolute_path_follows_or_is_warned_of(capsys):
+    path = os.path.abspath("in/site/p/k.co")
+    put(RECORD, record_row(path, NEEDS_REWRITE))
+    assert hotswap.rewrite_tree("in").ok
+    assert contents("in")[RECORD] == record_row(path, NEW)
+    put("site/p/k.co", NEEDS_REWRITE)
+    put(RECORD, record_row(path, NEEDS_REWRITE))
+    assert cli.run(["rewrite", "in/site/p", "--in-place", "-j1"]) == 0
+    assert "RECORD lies outside" in capsys.readouterr().err

@@ -16,6 +16,8 @@ def claims(root: str, path: str, data: bytes) -> Iterator[Claim]:
     for row in record.rows(data):
         if row.digest.partition("=")[0] in record.ALGORITHMS:
             target = os.path.normpath(os.path.join(packages, row.path))
+            if os.path.isabs(row.path):
+                target = os.path.relpath(os.path.realpath(row.path), os.path.realpath(root))
             yield Claim(path, row.path, f"{row.digest},{row.size}", target)
 
 
