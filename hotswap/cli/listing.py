@@ -23,8 +23,16 @@ def _line(image: Image, index: int) -> str:
     return f"\t{text:<58} // {image.addresses[index]:012X}: {encoding}"
 
 
+def _is_container(data: bytes) -> bool:
+    if containers.recognises(data):
+        return True
+    if containers.formats.is_archive(data):
+        raise BadInput("an archive or a compressed stream in which no GPU code was found")
+    return False
+
+
 def disassemble(data: bytes) -> Iterator[str]:
-    for place, contents in containers.objects(data) if containers.recognises(data) else [("", data)]:
+    for place, contents in containers.objects(data) if _is_container(data) else [("", data)]:
         if place:
             yield from ("", f"; {place}")
         with containers.within(place):
@@ -32,9 +40,7 @@ def disassemble(data: bytes) -> Iterator[str]:
 
 
 def differences(original: bytes, rewritten: bytes) -> Iterator[str]:
-    for each in (
-        pairs(original, rewritten) if containers.recognises(original) else [Pair("", original, rewritten)]
-    ):
+    for each in pairs(original, rewritten) if _is_container(original) else [Pair("", original, rewritten)]:
         if not isinstance(each, Pair):
             yield f"; {containers.place_of(each.place, each.reason)}"
         elif each.original != each.rewritten or not each.place:

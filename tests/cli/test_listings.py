@@ -1,6 +1,8 @@
 """The commands that only print: rules, disasm and diff."""
 
+import gzip
 import json
+from pathlib import Path
 
 
 def test_rules_says_which_are_inexact_or_opt_in(run):
@@ -30,3 +32,9 @@ def test_diff_shows_each_site_before_and_after(run):
     status, out, err = run("diff", "in.co", "out.co")
     assert (status, err) == (0, "")
     assert (out.count("ds_load_2addr_b32"), out.count("ds_load_b32 v3, v0 offset:32")) == (3, 3)
+
+
+def test_an_archive_without_code_is_called_that(run):
+    Path("a.gz").write_bytes(gzip.compress(b"text"))
+    for status, _, err in run("disasm", "a.gz"), run("diff", "a.gz", "a.gz"):
+        assert (status, "no GPU code was found" in err) == (2, True)
