@@ -7,6 +7,7 @@ import os
 import pickle
 import random
 import tarfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -47,6 +48,15 @@ def tarred(data):
     return output.getvalue()
 
 
+def zipapp(code):
+    """Its offsets count from the start of the file, not of the archive."""
+    output = io.BytesIO()
+    output.write(b"#!/usr/bin/env python3\n")
+    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.co", code)
+    return output.getvalue()
+
+
 HIDING_PLACES = {
     "array": lambda code: NOISE + code + NOISE,
     "bundle": lambda code: NOISE + bundle(entries(code)) + NOISE,
@@ -59,6 +69,9 @@ HIDING_PLACES = {
     "mlir": mlir,
     "member": lambda code: wheel({"cache.pkl": flydsl(code)}),
     "nested member": lambda code: gzip.compress(tarred(flydsl(code))),
+    "zip after a program": lambda code: NOISE + wheel({"a.co": code}, zipfile.ZIP_DEFLATED),
+    "zipapp": zipapp,
+    "nested zipapp": lambda code: gzip.compress(tarred(zipapp(code))),
     "after a container": lambda code: wheel({"a.py": b""}) + code,
     "after another GPU's object": lambda code: GFX942 + code,
 }

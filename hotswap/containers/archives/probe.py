@@ -94,7 +94,8 @@ class _Probe:
             if any(contents is None or _has_sign(contents) for _, contents in strings):
                 raise _Found
             return
-        if head.startswith(b"\x7fELF") or not formats.has_magic(head):
+        is_zipapp = head.startswith(b"#!") and zip_records.LOCAL_MAGIC in head
+        if head.startswith(b"\x7fELF") or not (is_zipapp or formats.has_magic(head)):
             return  # Any code in a host file shows its signs.
         if depth >= MOST_NESTING:
             raise _Found
@@ -106,7 +107,7 @@ class _Probe:
             with suppress(Damaged):
                 for entry in static_library.entries(source):
                     self._look_into(Cursor(source.pieces(entry.size)), depth + 1)
-        elif head.startswith(zip_records.LOCAL_MAGIC):
+        elif is_zipapp or head.startswith(zip_records.LOCAL_MAGIC):
             self._zip(Source.of(gather(source.pieces())), depth)
         elif formats.reader_of(gather(source.pieces())):
             raise _Found

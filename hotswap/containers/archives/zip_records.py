@@ -67,7 +67,22 @@ def damaged(reason: str) -> Damaged:
     return Damaged(f"{WHAT} is damaged: {reason}")
 
 
-def read_directory(file: Source) -> Directory:
+class _End(NamedTuple):
+    size: int  # of the directory
+    start: int  # of the directory, as it is declared
+    origin: int  # how much later than that it lies
+    is_zip64: bool
+    ending: bytes
+
+
+def origin(file: Source) -> int:
+    """From where the offsets count. Not from the start, if a program was simply put in front."""
+    if (found := _read_end(file).origin) < 0:
+        raise damaged("its directory is not where it should be")
+    return found
+
+
+def _read_end(file: Source) -> _End:
     tail_start = max(file.size - LONGEST_ENDING, 0)
     tail = file.read(tail_start, LONGEST_ENDING)
     end = tail.rfind(END_MAGIC, 0, max(len(tail) - END.size + len(END_MAGIC), 0))
@@ -79,12 +94,18 @@ def read_directory(file: Source) -> Directory:
     if is_zip64:
         *_, count, size, start = END64.unpack_from(tail, end64)
     check_count(count, WHAT)
-    if start + size != tail_start + (end64 if is_zip64 else end):
+    shift = tail_start + (end64 if is_zip64 else end) - size - start
+    return _End(size, start, shift, is_zip64, tail[end + END.size - 2 :])
+
+
+def read_directory(file: Source) -> Directory:
+    size, start, shift, is_zip64, ending = _read_end(file)
+    if shift:
         raise damaged("its directory is not where it should be")
     if size > LARGEST_DIRECTORY:
         raise BadInput(f"the directory of {WHAT} is larger than {LARGEST_DIRECTORY >> 20} MiB")
     entries = list(_entries(memoryview(file.read(start, size))))
-    return Directory(entries, start, is_zip64, tail[end + END.size - 2 :])
+    return Directory(entries, start, is_zip64, ending)
 
 
 def _entries(directory: memoryview) -> Iterator[Entry]:

@@ -23,6 +23,8 @@ from hotswap.errors import BadInput
 GFX12_5_GENERIC = 0x5B
 BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x03\x02\x23\x07")  # bare, wrapped, and SPIR-V
 KPACK_SECTION = b".rocm_kpack_ref\0"
+ZIP_START, ZIP_END = b"PK\3\4", b"PK\5\6"
+ZIP_ENDING_BYTES = 1024  # with room for a comment
 
 
 class Kind(Enum):
@@ -69,6 +71,20 @@ class Survey:
                 yield Hit(inner, None, f"it inflates to more than {images.LONGEST_STRING >> 20} MiB")
             else:
                 yield from self._decoded(contents, inner, depth)
+        if head != ZIP_START and ZIP_END in source.read(max(source.size - ZIP_ENDING_BYTES, 0), source.size):
+            yield from self._appended(source, containers.place_of(place, "the ZIP archive at its end"), depth)
+
+    def _appended(self, source: Source, place: str, depth: int) -> Iterator[Hit]:
+        from hotswap.containers.search import appended
+
+        try:
+            for name, contents in appended.members(source):
+                if depth >= MOST_NESTING:
+                    raise BadInput(f"it is nested more than {MOST_NESTING} deep")
+                if not self._is_excluded(name):
+                    yield from self.file(contents, containers.place_of(place, name), depth + 1, is_stray=True)
+        except BadInput as error:
+            yield Hit(place, None, str(error))
 
     def _decoded(self, contents: Buffer, place: str, depth: int) -> Iterator[Hit]:
         if depth >= MOST_NESTING:
