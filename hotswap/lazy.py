@@ -9,9 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import json as json
+    import textwrap as textwrap
     from importlib import metadata as metadata
 
     import numpy as numpy
+    import rich.box
+    import rich.console
+    import rich.progress
+    import rich.table
 
     from hotswap import compiler as compiler
     from hotswap import elf as elf
@@ -28,13 +33,18 @@ if TYPE_CHECKING:
     from hotswap.api.trees import left_behind as left_behind
     from hotswap.api.trees import undoing as undoing
     from hotswap.api.trees import walk as walk
+    from hotswap.cli import demangler as demangler
+    from hotswap.cli import kernel_names as kernel_names
     from hotswap.cli import listing as listing
     from hotswap.cli import sweeping as sweeping
+    from hotswap.cli import terminal as terminal
     from hotswap.elf import headers as headers
     from hotswap.emulator import wave as wave
     from hotswap.emulator.execution import launcher as launcher
     from hotswap.runtime import answers as answers
     from hotswap.runtime import cache as cache
+
+    rich_box, rich_console, rich_progress, rich_table = rich.box, rich.console, rich.progress, rich.table
 
 MODULES = {
     # 1 to 20 ms each, which the rewrite of a bare object is spared.
@@ -48,6 +58,15 @@ MODULES = {
     "metadata": "importlib.metadata",
     "undoing": "hotswap.api.trees.undoing",
     "walk": "hotswap.api.trees.walk",
+    # Only output for people needs these.
+    "demangler": "hotswap.cli.demangler",
+    "kernel_names": "hotswap.cli.kernel_names",
+    "rich_box": "rich.box",
+    "rich_console": "rich.console",
+    "rich_progress": "rich.progress",
+    "rich_table": "rich.table",
+    "terminal": "hotswap.cli.terminal",
+    "textwrap": "textwrap",
     # These bring NumPy, 60 ms or more, which `--help`, `exec` and `config` are spared.
     "answers": "hotswap.runtime.answers",
     "cache": "hotswap.runtime.cache",

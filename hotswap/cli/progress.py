@@ -1,19 +1,25 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log. Short jobs show none."""
 
+from __future__ import annotations
+
 import sys
 import time
-from typing import Self
+from typing import TYPE_CHECKING, Self
+
+from hotswap import lazy
+
+if TYPE_CHECKING:
+    import rich.progress
 
 QUIET_SECONDS = 1.0
 BAR_SECONDS, LOG_SECONDS = 0.1, 10.0
-BAR_WIDTH = 30
 
 
 class Progress:
     def __init__(self, activity: str) -> None:
         self._activity, self._is_terminal = activity, sys.stderr.isatty()
         self._due = time.monotonic() + QUIET_SECONDS
-        self._is_drawn = False
+        self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -25,20 +31,26 @@ class Progress:
         if (now := time.monotonic()) < self._due:
             return
         self._due = now + (BAR_SECONDS if self._is_terminal else LOG_SECONDS)
-        fraction = done / max(total, 1)
         if self._is_terminal:
-            bar = "#" * round(BAR_WIDTH * fraction)
-            print(
-                f"\r{self._activity} [{bar:<{BAR_WIDTH}}] {fraction:4.0%}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
-            self._is_drawn = True
+            self._draw(done, max(total, 1))
         else:
-            print(f"hotswap: {self._activity}: {fraction:.0%}", file=sys.stderr, flush=True)
+            print(f"hotswap: {self._activity}: {done / max(total, 1):.0%}", file=sys.stderr, flush=True)
 
     def clear(self) -> None:
-        if self._is_drawn:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
-            self._is_drawn = False
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def _draw(self, done: int, total: int) -> None:
+        if self._bar is None:
+            self._bar = lazy.rich_progress.Progress(
+                console=lazy.terminal.console(sys.stderr),
+                transient=True,
+                auto_refresh=False,  # It would start a thread, and the job forks.
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            self._bar.add_task(self._activity, completed=done, total=total)
+            self._bar.start()
+            self._bar.console.show_cursor()  # A job that is killed could not bring it back.
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total, refresh=True)

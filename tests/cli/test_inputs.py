@@ -92,7 +92,8 @@ def test_unreadable_file_does_not_stop_a_listing(run, command):
 def test_terminal_gets_a_progress_bar(run, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert run("rewrite", "tree", "--in-place").err.startswith("\rrewriting [")
+    monkeypatch.setenv("TERM", "xterm")
+    assert "━" in run("rewrite", "tree", "--in-place").err
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ from hotswap import runtime
 from hotswap.cli import process
 from hotswap.errors import BadInput
 
+EXAMPLES = ["hotswap config --cflags --libs"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--cflags", action="store_true", help="the compiler's flags")

@@ -16,6 +16,8 @@ from hotswap.runtime import binding
 if TYPE_CHECKING:
     from hotswap.runtime.cache import Cache
 
+EXAMPLES = ["hotswap cache", "hotswap cache prune --to 500M"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.set_defaults(action=_show)

@@ -12,6 +12,8 @@ from hotswap.errors import BadInput, printable
 
 LONGEST_LABEL = 120  # Encrypted file systems allow a name as few as 143 bytes.
 
+EXAMPLES = ["hotswap extract libkernels.so -o objects"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help=files.INPUT_HELP)

@@ -7,6 +7,8 @@ from hotswap.cli import files, process
 from hotswap.containers.comparison import Difference
 from hotswap.errors import BadInput
 
+EXAMPLES = ["hotswap diff kernels.co kernels.a0.co"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("original", metavar="ORIGINAL", help=files.INPUT_HELP)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 FORMAT = 1
 BUILDS = ("b0", "repaired", "native")
 
+EXAMPLES = ["hotswap sweep gemm.py"]
+
 
 def configure(parser: ArgumentParser) -> None:
     kernel_options.configure(parser, "NAME=VALUE[,VALUE...]", "the values to try for a key; repeatable")

@@ -12,6 +12,8 @@ from hotswap.runtime import library
 # What a shell reports.
 CANNOT_RUN, NOT_FOUND = 126, 127
 
+EXAMPLES = ["hotswap exec -- python train.py"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND [ARGUMENT ...]"

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from hotswap import atomic_file, containers, lazy
 from hotswap.cli import files, process, rule_options
-from hotswap.cli.commands import rewrite_tree, verify
+from hotswap.cli.commands.checking import verify
+from hotswap.cli.commands.rewriting import rewrite_tree
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, printable
 from hotswap.options import Options, add_arguments
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from hotswap.api.objects import Audited
 
 MOST_JOBS = 1024
+
+EXAMPLES = [
+    "hotswap rewrite kernels.co -o kernels.a0.co --verify",
+    "hotswap rewrite site-packages --in-place --backup originals",
+]
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,6 +6,8 @@ from hotswap import lazy
 from hotswap.cli import files, process
 from hotswap.errors import BadInput, printable
 
+EXAMPLES = ["hotswap disasm kernels.co"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help=files.INPUT_HELP)

@@ -7,6 +7,8 @@ from hotswap import lazy
 from hotswap.cli import files, process
 from hotswap.errors import printable
 
+EXAMPLES = ["hotswap undo originals"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("backup", metavar="DIR", help="the directory that was given to --backup")

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+EXAMPLES = ["hotswap scan kernels.co", "hotswap scan --check /opt/rocm/lib"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)

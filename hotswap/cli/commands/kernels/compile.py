@@ -9,6 +9,8 @@ from hotswap import lazy
 from hotswap.cli import files, kernel_options, process
 from hotswap.errors import BadInput, printable
 
+EXAMPLES = ["hotswap compile gemm.py -o gemm.co"]
+
 
 def configure(parser: ArgumentParser) -> None:
     kernel_options.configure(parser, "NAME=VALUE", "set a key of the kernel's configuration; repeatable")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _TYPED_NUMBER = re.compile(r"([iu](?:8|16|32|64)|f(?:16|32|64)):(.*)")
 
+EXAMPLES = ["hotswap run add.co x.npy y.npy sum.npy --grid 4 --block 64"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("object", metavar="OBJECT", help="a gfx1250 code object")

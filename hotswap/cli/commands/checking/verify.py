@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
+EXAMPLES = ["hotswap verify kernels.co kernels.a0.co"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("original", metavar="ORIGINAL", help=files.INPUT_HELP)

@@ -10,6 +10,8 @@ from hotswap.errors import printable
 FORMAT = 1
 FIELDS = ("name", "summary", "exact", "evidence", "default")
 
+EXAMPLES = ["hotswap rules"]
+
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
