@@ -25,6 +25,8 @@ from hotswap.rewriter.analysis.control.pc_values import decoded
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
 
+PAGE = 1024  # instructions
+
 
 class Links(NamedTuple):
     returns: Indices
@@ -33,7 +35,7 @@ class Links(NamedTuple):
 
 
 class Registers(NamedTuple):
-    """A bit set for each instruction of one function."""
+    """A bit set for each instruction of one page."""
 
     read: list[int]
     written: list[int]
@@ -72,7 +74,7 @@ class _Search:
         self._pairs = dict(zip(calls.tolist(), listing.code.sdst(calls).tolist(), strict=True))
         ends = distinct(found.transfers, found.stops, calls) + 1
         self._bounds: list[int] = distinct(ends, targets, ways_in, listing.functions.firsts).tolist()
-        self._registers: dict[int, Registers] = {}
+        self._registers: dict[tuple[int, int], Registers] = {}
         self._written_by: dict[int | None, int] = {None: ARGUMENT_SGPRS}
 
         self._held: dict[int, Held] = {}
@@ -147,7 +149,7 @@ class _Search:
             block, left = stack.pop()
             left &= ~searched[block]
             searched[block] |= left
-            first, registers = self._function_of(block)
+            first, registers = self._page_of(block)
             for row in range(block - first, self._end(block) - first):
                 if registers.read[row] & left:
                     return True
@@ -175,7 +177,7 @@ class _Search:
 
     def _run(self, block: int) -> Held:
         code, held = self._listing.code, self._held[block]
-        first, registers = self._function_of(block)
+        first, registers = self._page_of(block)
         scalars, vectors = _masks(held)
         self._returns.pop(block, None)
         for row, index in enumerate(range(block, self._end(block)), block - first):
@@ -215,7 +217,7 @@ class _Search:
         if callee is not None and callee not in self._written_by:
             written = 0
             for block in _closure([callee], self._entered):
-                first, registers = self._function_of(block)
+                first, registers = self._page_of(block)
                 end = self._end(block)
                 for mask in registers.written[block - first : end - first]:
                     written |= mask
@@ -229,20 +231,23 @@ class _Search:
         target = self._targets.get(self._end(block) - 1)
         return self._successors(block) + ([] if target is None else [target])
 
-    def _function_of(self, block: int) -> tuple[int, Registers]:
-        functions, code = self._listing.functions, self._listing.code
-        row = int(functions.firsts.searchsorted(block, "right")) - 1
-        if row not in self._registers:
-            instructions = np.arange(functions.firsts[row], functions.ends[row])
-            reads, writes = scalar_effects(code, instructions)
-            read, written = ([low | high << 64 for low, high in sets.tolist()] for sets in (reads, writes))
+    def _page_of(self, block: int) -> tuple[int, Registers]:
+        """Only the pages that a link reaches are read. A block that runs past its page is read whole."""
+        code, first = self._listing.code, block - block % PAGE
+        span = first, max(min(first + PAGE, len(code)), self._end(block))
+        if span not in self._registers:
+            instructions = np.arange(*span)
+            read, written = (
+                [low | high << 64 for low, high in zip(*sets.T.tolist(), strict=True)]
+                for sets in scalar_effects(code, instructions)
+            )
             operands = vector_operands(code, instructions)
             # VGPRs are folded onto 64 bits, which is enough to pass over most instructions.
             spans = (np.uint64(1) << operands.count.astype(np.uint64)) - np.uint64(1)
             shifts = (operands.first % 64).astype(np.uint64)
             folded = spans << shifts | spans >> (np.uint64(64) - shifts)
-            self._registers[row] = Registers(read, written, np.bitwise_or.reduce(folded, 1).tolist())
-        return int(functions.firsts[row]), self._registers[row]
+            self._registers[span] = Registers(read, written, np.bitwise_or.reduce(folded, 1).tolist())
+        return first, self._registers[span]
 
 
 def _masks(held: Held) -> tuple[int, int]:
