@@ -53,6 +53,8 @@ static char *find_python(const char *home) {
 #ifdef HOTSWAP_BUILD_PYTHON
     if (!found) found = if_executable(strdup(HOTSWAP_BUILD_PYTHON));
 #endif
+    /* uv builds an editable install with a Python that it then deletes, and keeps the real one in the checkout. */
+    if (!found) found = if_executable(formatted("%s/../../.venv/bin/python", home));
     return found || !*version ? found : if_executable(formatted("/usr/bin/%s", version));
 }
 
