@@ -105,7 +105,7 @@ def test_each_outcome_is_told_apart(monkeypatch, cache, damage, verdict, expecte
 
 def test_code_that_is_left_for_b0_is_a_wrong_result(monkeypatch, cache):
     monkeypatch.setattr(hotswap, "rewrite", lambda data, **options: SimpleNamespace(data=data))
-    unpadded = '__asm__ volatile("s_nop 0\\ns_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 0, 2), 0");'
+    unpadded = '__asm__ volatile("s_nop 0\\ns_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1");'
     for_b0 = STORE._replace(source=SOURCE.replace("o[0]", unpadded + "o[0]"))
     assert kinds(for_b0, cache) == [Kind.WRONG]
 
