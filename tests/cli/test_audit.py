@@ -220,3 +220,9 @@ def test_a_file_that_shrinks_is_searched_as_far_as_it_goes():
     with walk.opened("file") as source:
         os.truncate("file", 9)
         assert list(source.find(magics)) == [0, 4]
+
+
+def test_the_mere_end_of_a_zip_archive_is_no_failure():
+    ending = b"PK\6\6" + b"\xff" * 52 + b"PK\6\7" + bytes(16) + b"PK\5\6" + b"\xff" * 18
+    tree(data=NOISE + ending)
+    assert hotswap.scan_tree("tree") == {}

@@ -49,7 +49,7 @@ def _watched(pieces: Iterable[Buffer]) -> Iterator[Buffer]:
 
 def _up_to_damage(pieces: Iterable[Buffer], source: Cursor | None = None) -> Iterator[Buffer]:
     """Damage may hide code if it is within a container, or if the stream ends before it shows what it is."""
-    head = b""
+    head, start = b"", source.peek(SMALLEST_PACKED_OBJECT) if source else b""
     try:
         for piece in pieces:
             head += bytes(piece[: HEAD_BYTES - len(head)])
@@ -60,7 +60,10 @@ def _up_to_damage(pieces: Iterable[Buffer], source: Cursor | None = None) -> Ite
         if not head and source and source.position >= SMALLEST_PACKED_OBJECT:
             raise _Found from None
     except Damaged:
-        if formats.has_magic(head):
+        # bzip2 gives out a whole block, scrambled, before it finds the damage.
+        is_opaque = not head or streams.codec_of(start) is streams.BZIP2
+        is_stream = len(start) == SMALLEST_PACKED_OBJECT and streams.has_sound_header(start)
+        if (is_opaque and is_stream) or formats.has_magic(head):
             raise _Found from None
 
 

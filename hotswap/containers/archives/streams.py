@@ -16,6 +16,7 @@ MOST_EXPANSION = 100  # of a file that unpacks to more than `MOST_BYTES`
 LARGEST_DICTIONARY = 2 << 30
 LARGE_FOR_XZ = 64 << 20  # past this, xz's default level would take minutes
 GZIP_EXTRA, GZIP_NAME = 4, 8
+BZIP2_BLOCK_MAGIC = b"1AY&SY"
 DAMAGE = (zlib.error, lzma.LZMAError, zstandard.ZstdError, OSError)
 
 # Yields the contents of one stream, and leaves the cursor at its end.
@@ -118,6 +119,22 @@ ZSTD = Codec("zstd", (b"\x28\xb5\x2f\xfd", *SKIPPABLE_FRAMES), unzstd, _zstd)
 
 def codec_of(head: bytes) -> Codec | None:
     return next((codec for codec in (GZIP, XZ, BZIP2, ZSTD) if head.startswith(codec.magics)), None)
+
+
+def has_sound_header(head: bytes) -> bool:
+    """Whether a compressor wrote the start of it, as opposed to a file that merely has a magic."""
+    codec = codec_of(head)
+    if codec is GZIP:
+        flags, level, system = head[3], head[8], head[9]
+        return flags < 32 and level in (0, 2, 4) and (system < 20 or system == 255)
+    if codec is XZ:
+        return zlib.crc32(head[6:8]) == int.from_bytes(head[8:12], "little")
+    if codec is BZIP2:
+        return head[4:10] == BZIP2_BLOCK_MAGIC
+    if head.startswith(zstandard.FRAME_HEADER):
+        block = zstandard.frame_header_size(head)
+        return int.from_bytes(head[block : block + 3], "little") >> 3 <= zstandard.BLOCKSIZE_MAX
+    return False
 
 
 def checked(pieces: Iterator[bytes], what: str) -> Iterator[bytes]:

@@ -68,6 +68,7 @@ def damaged(reason: str) -> Damaged:
 
 
 class _End(NamedTuple):
+    entries: int
     size: int  # of the directory
     start: int  # of the directory, as it is declared
     origin: int  # how much later than that it lies
@@ -93,13 +94,13 @@ def _read_end(file: Source) -> _End:
     is_zip64 = end64 >= 0 and tail.startswith(LOCATOR_MAGIC, end - LOCATOR.size)
     if is_zip64:
         *_, count, size, start = END64.unpack_from(tail, end64)
-    check_count(count, WHAT)
     shift = tail_start + (end64 if is_zip64 else end) - size - start
-    return _End(size, start, shift, is_zip64, tail[end + END.size - 2 :])
+    return _End(count, size, start, shift, is_zip64, tail[end + END.size - 2 :])
 
 
 def read_directory(file: Source) -> Directory:
-    size, start, shift, is_zip64, ending = _read_end(file)
+    count, size, start, shift, is_zip64, ending = _read_end(file)
+    check_count(count, WHAT)
     if shift:
         raise damaged("its directory is not where it should be")
     if size > LARGEST_DIRECTORY:

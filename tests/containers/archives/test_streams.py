@@ -58,6 +58,20 @@ def test_damage_to_a_stream_of_code_is_named(tool):
 
 
 @pytest.mark.parametrize("tool", TOOLS)
+def test_a_stream_that_is_corrupt_from_its_start_is_named(tool, tmp_path):
+    whole, header = through(tool, B0), {"gzip": 10, "xz": 12, "bzip2": 10, "zstd": 9}[tool]
+    (tmp_path / "a").write_bytes(whole[:header] + b"\xff" * 40 + whole[header + 40 :])
+    assert f"the {tool} stream is damaged" in str(hotswap.scan_tree(tmp_path)["a"])
+
+
+def test_a_flipped_bit_that_scrambles_a_bzip2_block_is_named():
+    whole = through("bzip2", B0)
+    for position in range(20, len(whole) - 20, 37):
+        with pytest.raises(hotswap.BadInput, match="the bzip2 stream is "):
+            hotswap.rewrite(flipped(whole, position))
+
+
+@pytest.mark.parametrize("tool", TOOLS)
 def test_streams_without_code_do_not_fail_a_tree(tool, tmp_path):
     whole = through(tool, TEXT)
     for number, data in enumerate([whole, whole[:20], whole[:-3], whole + b"more", whole[:6] + TEXT]):
