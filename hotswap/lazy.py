@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from hotswap.api.trees import left_behind as left_behind
     from hotswap.api.trees import undoing as undoing
     from hotswap.api.trees import walk as walk
+    from hotswap.cli import cost_text as cost_text
     from hotswap.cli import demangler as demangler
     from hotswap.cli import kernel_names as kernel_names
     from hotswap.cli import listing as listing
@@ -72,6 +73,9 @@ MODULES = {
     "cache": "hotswap.runtime.cache",
     "comparison": "hotswap.api.trees.comparison",
     "compiler": "hotswap.compiler",
+    "cost_document": "hotswap.api.cost.document",
+    "cost_survey": "hotswap.api.cost.survey",
+    "cost_text": "hotswap.cli.cost_text",
     "elf": "hotswap.elf",
     "extraction": "hotswap.api.extraction",
     "headers": "hotswap.elf.headers",

@@ -21,6 +21,7 @@ COMMANDS = {
     "undo": "rewriting.undo",
     "rules": "rewriting.rules",
     "verify": "checking.verify",
+    "cost": "checking.cost",
     "diff": "checking.diff",
     "disasm": "checking.disasm",
     "extract": "checking.extract",

@@ -1,6 +1,28 @@
 """Estimates the cycles that a kernel's loops take on A0, before and after a rewrite. Nothing is measured."""
 
-from .comparison import Comparison, KernelCost, compare, estimate
+from .blocks import Blocks
+from .comparison import (
+    Comparison,
+    KernelCost,
+    changed_kernels,
+    check_same_kernels,
+    compare,
+    compare_kernels,
+    estimate,
+)
 from .pricing import Line, Pass, Prices, Range
 
-__all__ = ["Comparison", "KernelCost", "Line", "Pass", "Prices", "Range", "compare", "estimate"]
+__all__ = [
+    "Blocks",
+    "Comparison",
+    "KernelCost",
+    "Line",
+    "Pass",
+    "Prices",
+    "Range",
+    "changed_kernels",
+    "check_same_kernels",
+    "compare",
+    "compare_kernels",
+    "estimate",
+]

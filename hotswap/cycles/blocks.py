@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hotswap.elf import CodeObject
 from hotswap.isa import UNITS, Unit
 from hotswap.isa.timing import matrix_cycles_on_a0
 from hotswap.rewriter.analysis.control.transfers import Transfer
@@ -15,8 +14,8 @@ NOWHERE = -1
 class Blocks:
     """A block that ends in a conditional branch is a *fork*. Any other has one successor at most."""
 
-    def __init__(self, code_object: CodeObject) -> None:
-        self.program = program = Program(code_object)
+    def __init__(self, program: Program) -> None:
+        self.program = program
         flow, graph = program.flow, program.graph
         lasts = graph.ends - 1
         kinds, falls = flow.kinds[lasts], flow.falls[lasts]
@@ -30,7 +29,7 @@ class Blocks:
         self.onward: list[int] = onward.tolist()  # where each leads unless a conditional branch is taken
         self.taken: list[int] = np.where(is_fork, taken, NOWHERE).tolist()
         self.conditions: list[int] = np.where(is_fork, flow.code.opcodes[lasts], 0).tolist()  # 0 but at forks
-        self.entries: list[int] = find(graph.firsts, flow.index_at(code_object.kernels.entries)).tolist()
+        self.entries: list[int] = find(graph.firsts, flow.index_at(program.object.kernels.entries)).tolist()
         self.addresses = flow.address(graph.firsts)
 
         matrices = flow.select(UNITS == Unit.MATRIX)

@@ -11,6 +11,7 @@ from hotswap.cycles.pricing import Pass, Prices, Range, price
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, printable
 from hotswap.rewriter.analysis.control.transfers import Transfer
+from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags
 
 RELATIVE = (Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
@@ -32,11 +33,15 @@ class Comparison(NamedTuple):
 
     def added(self) -> list[bool]:
         """For each of `rewritten.lines()`, whether it is new or replaces an instruction of the original."""
+        return self.changes()[1]
+
+    def changes(self) -> tuple[list[bool], list[bool]]:
+        """For each line of either pass, whether the other lacks it."""
         before, after = _identities(self.original), _identities(self.rewritten)
-        is_added = [True] * len(after)
-        for _, first, count in SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks():
-            is_added[first : first + count] = [False] * count
-        return is_added
+        is_removed, is_added = [True] * len(before), [True] * len(after)
+        for old, new, count in SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks():
+            is_removed[old : old + count] = is_added[new : new + count] = [False] * count
+        return is_removed, is_added
 
 
 class KernelCost(NamedTuple):
@@ -50,25 +55,31 @@ def compare(original: bytes, rewritten: bytes, prices: Prices | None = None) -> 
     """The kernels that a rewrite may have changed. Raises BadInput if it is no rewrite of the original."""
     if original == rewritten:
         return []
-    old, new = Blocks(CodeObject(original)), Blocks(CodeObject(rewritten))
-    # Descriptors are data, which a rewrite leaves in order.
-    if _names(old) != _names(new):
-        raise BadInput("the second object has other kernels, so it is no rewrite of the first")
-    leaves = _leaves_its_function(old).tolist()
-    changed = [
-        row for row, may_leave in enumerate(leaves) if may_leave or _words(old, row) != _words(new, row)
-    ]
-    return _costs(old, new, changed, {} if prices is None else prices)
+    old, new = (Blocks(Program(CodeObject(data))) for data in (original, rewritten))
+    check_same_kernels(old.program.object, new.program.object)
+    return compare_kernels(old, new, changed_kernels(old, new), {} if prices is None else prices)
 
 
 def estimate(data: bytes, prices: Prices | None = None) -> list[KernelCost]:
     """Every kernel of one object, compared with itself."""
-    blocks = Blocks(CodeObject(data))
+    blocks = Blocks(Program(CodeObject(data)))
     rows = list(range(len(blocks.entries)))
-    return _costs(blocks, blocks, rows, {} if prices is None else prices)
+    return compare_kernels(blocks, blocks, rows, {} if prices is None else prices)
 
 
-def _costs(old: Blocks, new: Blocks, rows: list[int], prices: Prices) -> list[KernelCost]:
+def check_same_kernels(original: CodeObject, rewritten: CodeObject) -> None:
+    """Descriptors are data, which a rewrite leaves in order."""
+    if _names(original) != _names(rewritten):
+        raise BadInput("the second object has other kernels, so it is no rewrite of the first")
+
+
+def changed_kernels(old: Blocks, new: Blocks) -> list[int]:
+    """The rows of those whose own code may differ."""
+    leaves = _leaves_its_function(old).tolist()
+    return [row for row, may_leave in enumerate(leaves) if may_leave or _words(old, row) != _words(new, row)]
+
+
+def compare_kernels(old: Blocks, new: Blocks, rows: list[int], prices: Prices) -> list[KernelCost]:
     kernels, flow = old.program.object.kernels, old.program.flow
     calls = flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)
     calls = calls[flow.falls[calls] & flow.reachable[calls]]
@@ -117,8 +128,8 @@ def _importance(loop: Comparison) -> tuple[bool, int, int]:
     return not loop.holds_matrix_loop, loop.original.matrix_cycles, sum(blocks.weights[each] for each in way)
 
 
-def _names(blocks: Blocks) -> list[str]:
-    kernels = blocks.program.object.kernels
+def _names(code_object: CodeObject) -> list[str]:
+    kernels = code_object.kernels
     return [kernels.name(row) for row in range(len(kernels))]
 
 

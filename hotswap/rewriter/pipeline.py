@@ -58,9 +58,11 @@ class Result:
         counts: dict[str, int],
         warnings: tuple[str, ...],
         build_report: Callable[[], dict[str, Any]],
+        edits: Edits | None = None,
     ) -> None:
         self.parts, self.changed, self.counts, self.warnings = parts, changed, counts, warnings
         self._build_report = build_report
+        self.edits = edits  # of a lone object that has code; no part of the public interface
 
     @cached_property
     def data(self) -> bytes:
@@ -113,7 +115,7 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
         summary = report.empty_report(changed, False, warnings, policy)
         return summary | report.details(program, edits, placed, output)
 
-    return Result([output], changed, edits.counts, warnings, build_report)
+    return Result([output], changed, edits.counts, warnings, build_report, edits)
 
 
 def _edit_and_place(

@@ -16,7 +16,7 @@ from hotswap.rewriter.rule import Rule
 
 class Edits:
     def __init__(self, program: Program, rules: tuple[Rule, ...], options: Options) -> None:
-        self._program = program
+        self.program = program
         self.patched = patcher(rules, options).run(program)
         found = _sites_by_rule(self.patched)
 
@@ -42,14 +42,14 @@ class Edits:
         is_refused = patched.each([bool(outcome.refusal) for outcome in patched.outcomes]) > 0
         outcomes = [patched.outcomes[kind] for kind in patched.kinds[is_refused].tolist()]
         refused = [
-            self._program.flow.refusal(index, outcome.refusal, outcome.rules[0])
+            self.program.flow.refusal(index, outcome.refusal, outcome.rules[0])
             for index, outcome in zip(patched.sites[is_refused].tolist(), outcomes, strict=True)
         ]
         refused += self._contested()
         return sorted(refused + self._refused_by_passes, key=lambda site: site.address)
 
     def _contested(self) -> list[RefusedSite]:
-        flow = self._program.flow
+        flow = self.program.flow
         sites = np.concatenate([self.draft.sites, self.jumps])
         reason = "these words need a rewrite if they are code, but a load may read them as data"
         return [flow.refusal(index, reason) for index in sites[find(flow.contested, sites) >= 0].tolist()]
@@ -57,9 +57,9 @@ class Edits:
     def warnings(self) -> list[str]:
         """Each once, with the number of sites that it concerns."""
         counts = self._tally([outcome.warnings for outcome in self.patched.outcomes])
-        unknown = self._program.flow.select(UNITS == Unit.UNKNOWN)
+        unknown = self.program.flow.select(UNITS == Unit.UNKNOWN)
         if len(unknown):
-            first = self._program.flow.address(unknown[:1])[0]
+            first = self.program.flow.address(unknown[:1])[0]
             counts[f"instructions that hotswap does not know are kept unchecked, the first at {first:#x}"] = (
                 len(unknown)
             )

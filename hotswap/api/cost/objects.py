@@ -1,0 +1,176 @@
+"""The cost of the kernels of one code object."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from hotswap import cycles
+from hotswap.api import registry
+from hotswap.api.cost.causes import Causes, options_of
+from hotswap.api.cost.records import NOTICEABLE, Alternative, Kernel, Line, Listing, PassCost, Span
+from hotswap.cycles import Blocks, Comparison, Pass, Prices, Range
+from hotswap.elf import CodeObject
+from hotswap.errors import BadInput, Refused
+from hotswap.options import Options, spelled_out
+from hotswap.rewriter import pipeline
+from hotswap.rewriter.analysis.program import Program
+from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
+from hotswap.rewriter.editing.edits import Edits
+
+
+class ObjectCost(NamedTuple):
+    kernels: list[Kernel]  # with no path or member yet
+    warnings: tuple[str, ...]
+
+
+class Estimator:
+    """For any number of objects, under one set of options. `wanted` chooses kernels by name."""
+
+    def __init__(self, options: Options, wanted: Callable[[str], bool]) -> None:
+        self._options, self._wanted = options, wanted
+        self._prices: Prices = {}
+
+    def cost(self, original: bytes, given: bytes | None) -> ObjectCost:
+        """Of the given rewrite, or else of one made here, which may raise `Refused`."""
+        if given is not None:
+            return self._cost_of_given(original, given)
+        result = _rewrite(original, self._options)
+        if result.edits is None or not result.counts:
+            before = result.edits.program.object if result.edits else CodeObject(original)
+            return ObjectCost(list(self._unchanged(before, before).values()), result.warnings)
+        edits = result.edits
+        others = dict(_variations(self._options, edits))
+        kernels = self._kernels(edits.program, Program(CodeObject(result.data)), Causes(edits), others)
+        return ObjectCost(kernels, result.warnings)
+
+    def listings(self, original: bytes, given: bytes | None, kernels: list[Kernel]) -> Iterator[Listing]:
+        rewritten = _rewrite(original, self._options).data if given is None else given
+        old, new = (Blocks(Program(CodeObject(data))) for data in (original, rewritten))
+        costs = cycles.compare_kernels(old, new, [kernel.row for kernel in kernels], self._prices)
+        for kernel, cost in zip(kernels, costs, strict=True):
+            removed, added = cost.main.changes()
+            yield Listing(kernel, _lines(cost.main.original, removed), _lines(cost.main.rewritten, added))
+
+    def _cost_of_given(self, original: bytes, given: bytes) -> ObjectCost:
+        before, after = CodeObject(original), CodeObject(given)
+        cycles.check_same_kernels(before, after)
+        if before.strict or not before.code_sections:
+            return ObjectCost(list(self._unchanged(before, after).values()), ())
+        if not after.code_sections:
+            raise BadInput("the second object has no code, so it is no rewrite of the first")
+        old, new = Program(before), Program(after)
+        used = options_of(old, new)
+        edits = Edits(old, registry.choose(used).active, used)
+        # A rule that matches as often afterwards was not applied, and so has caused nothing.
+        lenient = used._replace(policy="compiler", disable=())
+        left = Edits(new, registry.choose(lenient).active, lenient).counts
+        unapplied = frozenset(rule for rule, count in edits.counts.items() if left.get(rule, 0) >= count)
+        if original == given:
+            unapplied = frozenset(edits.counts)
+
+        others = {}
+        if not left or after.rewrites != before.rewrites or original != given:
+            afresh = self._options._replace(enable=used.enable) if not self._options.enable else self._options
+            others[_flags(afresh, used) or f"--policy {afresh.policy}"] = afresh
+            for _, options in _variations(afresh, edits):
+                others[_flags(options, used) or f"--policy {options.policy}"] = options
+        warnings = tuple(
+            f"the rewrite still has {count:,} of the sites of {rule}, whose cost is left out"
+            for rule, count in left.items()
+        )
+        return ObjectCost(self._kernels(old, new, Causes(edits, unapplied), others), warnings)
+
+    def _unchanged(self, before: CodeObject, after: CodeObject) -> dict[int, Kernel]:
+        """Each wanted kernel by its row, as if its code were left alone."""
+        allocations = before.kernels.allocated_vgprs.tolist(), after.kernels.allocated_vgprs.tolist()
+        waves = {count: waves_on_a_simd(count) for count in set().union(*allocations)}
+        return {
+            row: Kernel(name, "", "", row, None, (), {}, {}, (waves[old], waves[new]), ())
+            for row, (old, new) in enumerate(zip(*allocations, strict=True))
+            if self._wanted(name := before.kernels.name(row))
+        }
+
+    def _kernels(
+        self, original: Program, rewritten: Program, causes: Causes, others: dict[str, Options]
+    ) -> list[Kernel]:
+        kernels = self._unchanged(original.object, rewritten.object)
+        if not kernels:
+            return []
+        old, new = Blocks(original), Blocks(rewritten)
+        rows = [row for row in cycles.changed_kernels(old, new) if row in kernels]
+        costs = cycles.compare_kernels(old, new, rows, self._prices)
+        on_main = causes.on_passes([cost.main.original for cost in costs])
+        for row, cost, rules in zip(rows, costs, on_main, strict=True):
+            kernels[row] = kernels[row]._replace(
+                main=_pass_cost(cost.main),
+                loops=tuple(map(_pass_cost, cost.loops)),
+                rules=rules,
+                sites=causes.in_kernel(row),
+                rounding=causes.rounding(row),
+                is_partial=cost.is_partial,
+            )
+        for row in kernels.keys() - rows:  # Only what it calls has changed.
+            if sites := causes.in_kernel(row):
+                kernels[row] = kernels[row]._replace(
+                    sites=sites, rounding=causes.rounding(row), is_partial=True
+                )
+        if slower := [row for row in rows if kernels[row].is_slower]:
+            for flags, options in others.items():
+                for row, slowdown in self._slowdowns(old, slower, options):
+                    kernels[row] = _with_alternative(kernels[row], Alternative(flags, slowdown))
+        return list(kernels.values())
+
+    def _slowdowns(self, old: Blocks, rows: list[int], options: Options) -> Iterator[tuple[int, Span]]:
+        """Options that are refused are no alternative."""
+        with suppress(Refused):
+            new = Blocks(Program(CodeObject(_rewrite(old.program.object.data, options).data)))
+            for row, cost in zip(rows, cycles.compare_kernels(old, new, rows, self._prices), strict=True):
+                yield row, _span(cost.main.slowdown)
+
+
+def _rewrite(data: bytes, options: Options) -> pipeline.Result:
+    return pipeline.rewrite(data, registry.choose(options), options)
+
+
+def _variations(options: Options, edits: Edits) -> Iterator[tuple[str, Options]]:
+    """The options that differ in one choice which may be cheaper, and that give as correct a rewrite."""
+    others = []
+    if "wmma-k128" in edits.sites:
+        others.append(options._replace(k128="fused" if options.k128 == "split" else "split"))
+    if options.policy == "cautious":
+        others.append(options._replace(policy="compiler"))
+    if options.placement == "trampoline":
+        others.append(options._replace(placement="auto"))
+    return ((_flags(other, options), other) for other in others)
+
+
+def _flags(options: Options, base: Options) -> str:
+    """Those of `options` that `base` lacks."""
+    own, others = (spelled_out(each).replace(" --", "\n--").splitlines() for each in (options, base))
+    return " ".join(flag for flag in own if flag not in others and not flag.startswith("--target"))
+
+
+def _with_alternative(kernel: Kernel, other: Alternative) -> Kernel:
+    """It counts if it is noticeably cheaper at one end of the range, and no dearer at the other."""
+    gains = [own / its for own, its in zip(kernel.slowdown, other.slowdown, strict=True)]
+    if max(gains) < NOTICEABLE or min(gains) < 1 / NOTICEABLE:
+        return kernel
+    return kernel._replace(
+        cheaper=tuple(sorted((*kernel.cheaper, other), key=lambda each: sum(each.slowdown)))
+    )
+
+
+def _span(figures: Range) -> Span:
+    return Span(min(figures), max(figures))
+
+
+def _pass_cost(each: Comparison) -> PassCost:
+    before, after = _span(each.original.cycles), _span(each.rewritten.cycles)
+    return PassCost(each.address, each.original.is_loop, before, after, _span(each.slowdown))
+
+
+def _lines(trip: Pass, changes: list[bool]) -> list[Line]:
+    return [
+        Line(line.address, str(line.instruction), _span(line.stall), is_changed)
+        for line, is_changed in zip(trip.lines(), changes, strict=True)
+    ]
