@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from hotswap.cli import listing as listing
     from hotswap.cli import sweeping as sweeping
     from hotswap.cli import terminal as terminal
+    from hotswap.cli.emulation import arguments as arguments
+    from hotswap.cli.emulation import differences as differences
+    from hotswap.cli.emulation import finding as finding
     from hotswap.elf import headers as headers
     from hotswap.emulator import wave as wave
     from hotswap.emulator.execution import launcher as launcher
@@ -70,14 +73,17 @@ MODULES = {
     "textwrap": "textwrap",
     # These bring NumPy, 60 ms or more, which `--help`, `exec` and `config` are spared.
     "answers": "hotswap.runtime.answers",
+    "arguments": "hotswap.cli.emulation.arguments",
     "cache": "hotswap.runtime.cache",
     "comparison": "hotswap.api.trees.comparison",
     "compiler": "hotswap.compiler",
     "cost_document": "hotswap.api.cost.document",
     "cost_survey": "hotswap.api.cost.survey",
     "cost_text": "hotswap.cli.cost_text",
+    "differences": "hotswap.cli.emulation.differences",
     "elf": "hotswap.elf",
     "extraction": "hotswap.api.extraction",
+    "finding": "hotswap.cli.emulation.finding",
     "headers": "hotswap.elf.headers",
     "launcher": "hotswap.emulator.execution.launcher",
     "listing": "hotswap.cli.listing",

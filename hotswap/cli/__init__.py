@@ -22,6 +22,7 @@ COMMANDS = {
     "rules": "rewriting.rules",
     "verify": "checking.verify",
     "cost": "checking.cost",
+    "compare": "checking.compare",
     "diff": "checking.diff",
     "disasm": "checking.disasm",
     "extract": "checking.extract",
