@@ -61,7 +61,7 @@ def test_the_tour_works_as_typed_after_the_first_command(tmp_path):
     assert done.stdout.splitlines()[-1] == tour.splitlines()[-1] == "[128.]"  # 128 products of 1.0
 
 
-@pytest.mark.parametrize("page", ["usage.md", "compiler.md"])
+@pytest.mark.parametrize("page", ["usage.md", "compiler.md", "emulator.md"])
 def test_the_commands_of_a_page_succeed(shell, page):
     done = shell("\n".join(["set -e", *commands((ROOT / "docs" / page).read_text())]))
     assert done.returncode == 0, done.stderr

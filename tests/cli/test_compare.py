@@ -22,7 +22,8 @@ def storing(word, before=""):
         s_wait_kmcnt 0x0
         {before}
         global_store_b32 v1, v2, s[4:5]
-        s_endpgm"""
+        s_endpgm""",
+        args=("pointer",),
     )
 
 
@@ -83,7 +84,14 @@ ONE, INFINITY, NAN = 0x3F800000, 0x7F800000, 0x7FC00000
 @pytest.mark.parametrize(
     ("array", "old", "new", "tolerance", "status", "text"),
     [
-        ("f32:2x2", ONE, ONE + 1, "", 1, "largest difference 1.19e-07, at [0, 0]: 1.0 as B0, 1.0000001 as A0"),
+        (
+            "f32:2x2",
+            ONE,
+            ONE + 1,
+            "",
+            1,
+            "largest difference 1.19e-07, at [0, 0]: 1.0 as B0, 1.0000001 as A0",
+        ),
         ("f32:1", ONE, ONE + 1, "--rtol 2e-7", 0, "within the tolerance"),
         ("f32:1", ONE, ONE + 1, "--atol 1e-7", 1, "1 past the tolerance"),
         ("f32:1", 0, 1 << 31, "", 1, "1 only in the sign of a zero"),
@@ -176,6 +184,7 @@ def package():
 @pytest.mark.parametrize("path", ["tree", "tree/demo.whl"])
 def test_kernel_is_found_in_a_container(run, package, path):
     assert "  0 1 2 3 4 5 6 7 ...\n" in run("run", path, "--kernel", "clean", "zeros:i32:32").out
+    assert run("run", path, "--kernel", "cl*n", "zeros:i32:32").err.endswith("to mean clean\n")
     chosen = (path, "--kernel", "store", "--member", "2", "zeros:i32:1")
     assert run("run", *chosen).out.endswith("\n  6\n")
     assert run("compare", *chosen).status == 0
@@ -189,6 +198,7 @@ def test_kernel_is_found_in_a_container(run, package, path):
         ([], "has 2 kernels, so --kernel must name one\n  store\n  clean\n"),
         (["--kernel", "stroe"], "are\n  store\n"),
         (["--kernel", "store"], f"  --member 2: b.so: {ID}"),
+        (["--kernel", "e"], "2 kernels match e"),
         (["--member", "4"], "has 3 code objects"),
     ],
 )

@@ -69,7 +69,7 @@ def test_bad_input_exits_with_2(run, arguments, cause):
 
 def generated(run, text, *options):
     """What the second pointer of a kernel holds, which the kernel leaves alone."""
-    Path("idle.co").write_bytes(support.build("s_endpgm"))
+    Path("idle.co").write_bytes(support.build("s_endpgm", args=("pointer", "pointer")))
     assert run("run", "idle.co", "null", text, "--save", "kept", *options).status == 0
     return np.load("kept/argument-2.npy")
 

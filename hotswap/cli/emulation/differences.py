@@ -45,7 +45,9 @@ class Difference:
     largest_relative: float = 0.0
 
 
-def measure(element: ElementType, original: Array, rewritten: Array, tolerance: Tolerance | None) -> Difference:
+def measure(
+    element: ElementType, original: Array, rewritten: Array, tolerance: Tolerance | None
+) -> Difference:
     """With no tolerance, every bit counts."""
     found, start = Difference(), 0
     for old, new in zip(element.codes(original), element.codes(rewritten), strict=True):
@@ -83,7 +85,7 @@ def _add(found: Difference, where: Array, old: Array, new: Array, tolerance: Tol
 
 
 def _distances(old: Array, new: Array) -> Array:
-    """Integers are subtracted as unsigned ones, since float64 would round them and their own type overflow."""
+    """Integers are subtracted unsigned: float64 would round them, and their own type overflow."""
     wide = np.float64 if old.dtype.kind == "f" else np.uint64
     distances: Array = np.maximum(old, new).astype(wide) - np.minimum(old, new).astype(wide)
     return distances

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hotswap import containers
 from hotswap.api import extraction
-from hotswap.cli import files, process
+from hotswap.cli import files, kernel_names, process
 from hotswap.containers.base import machine
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, printable
@@ -40,15 +40,14 @@ class NotOne(BadInput):
 
 def find(path: str, name: str | None, member: int | None) -> Kernel:
     """With no name, the only kernel. Objects with the same bytes count as one."""
-    holders, names = _search(path, name, member)
+    data = _read(path)
+    holders, names = _search(path, data, name, member)
     if name is None and len(names) != 1:
         if not names:
             raise BadInput(f"{path}: has no kernel")
         raise NotOne(f"{path}: has {len(names):,} kernels, so --kernel must name one", names)
-    if not holders:
-        near = _nearest(name or "", names)
-        hint = f"the nearest of its {len(names):,} are" if near else f"it has {len(names):,}"
-        raise NotOne(f"{path}: no kernel named {name}; {hint}", near or names)
+    if name is not None and not holders:
+        holders, _ = _search(path, data, _symbol(path, name, names), member)
     if len({each.data for each in holders}) > 1:
         raise NotOne(
             f"{path}: {holders[0].name} is in {len(holders):,} code objects, so --member must choose one",
@@ -59,7 +58,7 @@ def find(path: str, name: str | None, member: int | None) -> Kernel:
 
 def counterpart(path: str, original: Kernel) -> Kernel:
     """The same kernel in a rewrite, which keeps the order of objects."""
-    holders, _ = _search(path, original.name, None)
+    holders, _ = _search(path, _read(path), original.name, None)
     if not holders:
         raise BadInput(f"{path}: no kernel named {original.name}, so it is not a rewrite of the original")
     if len({each.data for each in holders}) > 1:
@@ -69,11 +68,18 @@ def counterpart(path: str, original: Kernel) -> Kernel:
     return holders[0]
 
 
-def _search(path: str, name: str | None, member: int | None) -> tuple[list[Kernel], list[str]]:
+def _read(path: str) -> bytes | None:
+    """None for a directory. A file is read once, since it may be a pipe."""
+    return None if files.is_tree(path) else files.read(path)
+
+
+def _search(
+    path: str, file: bytes | None, name: str | None, member: int | None
+) -> tuple[list[Kernel], list[str]]:
     """Each object's kernel of that name, or else its only one, and the names of all kernels."""
     holders, count = [], 0
     names: dict[str, None] = {}
-    for count, (place, data) in enumerate(_objects(path), 1):
+    for count, (place, data) in enumerate(_objects(path, file), 1):
         if member not in (None, count):
             continue
         with files.about(path), containers.within(place):
@@ -91,14 +97,14 @@ def _search(path: str, name: str | None, member: int | None) -> tuple[list[Kerne
     return holders, list(names)
 
 
-def _objects(path: str) -> Iterator[tuple[str, bytes]]:
+def _objects(path: str, file: bytes | None) -> Iterator[tuple[str, bytes]]:
     """What cannot be read draws a warning, since the kernel may well be elsewhere."""
-    for inner, data in extraction.files(path) if files.is_tree(path) else [("", files.read(path))]:
-        file = os.path.join(path, inner) if inner else path
-        with files.about(file):
+    for inner, data in extraction.files(path) if file is None else [("", file)]:
+        source = os.path.join(path, inner) if inner else path
+        with files.about(source):
             for place, contents in [("", data)] if isinstance(data, BadInput) else _objects_of(data):
                 if isinstance(contents, BadInput):
-                    process.complain(f"{file}: warning: {contents}")
+                    process.complain(f"{source}: warning: {contents}")
                 else:
                     yield ": ".join(filter(None, (printable(inner), place))), contents
 
@@ -108,7 +114,19 @@ def _objects_of(data: bytes) -> Iterator[tuple[str, bytes | BadInput]]:
     return extraction.objects(data) if machine(data) is None else iter([("", data)])
 
 
-def _nearest(wanted: str, names: Sequence[str]) -> list[str]:
-    containing = [name for name in names if wanted.casefold() in name.casefold()]
-    short = [name for name in names if len(name) <= LONGEST_NAME_COMPARED]
-    return sorted(containing, key=len) or difflib.get_close_matches(wanted[:LONGEST_NAME_COMPARED], short)
+def _symbol(path: str, pattern: str, names: Sequence[str]) -> str:
+    """The one name that `pattern` spells in C++, or else that it fits as in other commands' `--kernel`."""
+    fitting = list(filter(kernel_names.KernelFilter([pattern]).matches, names))
+    spelled = [
+        each for each in fitting if pattern in (kernel_names.demangled(each), kernel_names.shortened(each))
+    ]
+    chosen = spelled or fitting
+    if len(chosen) == 1:
+        process.complain(f"{path}: taking {pattern} to mean {chosen[0]}")
+        return chosen[0]
+    if chosen:
+        raise NotOne(f"{path}: {len(chosen):,} kernels match {pattern}, so --kernel must name one", chosen)
+    short = [each for each in names if len(each) <= LONGEST_NAME_COMPARED]
+    near = difflib.get_close_matches(pattern[:LONGEST_NAME_COMPARED], short)
+    hint = "the nearest are" if near else f"it has {len(names):,}"
+    raise NotOne(f"{path}: no kernel named {pattern}; {hint}", near or names)

@@ -82,7 +82,9 @@ def _bounds(text: str, element: ElementType) -> tuple[float, float]:
     return low, high
 
 
-def _draw(random: np.random.Generator, element: ElementType, bounds: tuple[float, float], items: int) -> Array:
+def _draw(
+    random: np.random.Generator, element: ElementType, bounds: tuple[float, float], items: int
+) -> Array:
     low, high = bounds
     count = items * element.packing
     if element.format is None:

@@ -26,13 +26,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="ARGUMENT",
-        help="the kernel's arguments: an array such as random:f16:64x128, random:i32:64:0..9, ones:fp8:128 or "
-        "zeros:f32:64x64; FILE.npy, or with its type, bf16:FILE.npy; null; a number; or a number with its "
+        help="the kernel's arguments: an array such as random:f16:64x128, random:i32:64:0..9, ones:fp8:128 "
+        "or zeros:f32:64x64; FILE.npy, or with its type, bf16:FILE.npy; null; a number; or a number with its "
         "type, such as i32:7 or f16:0.5",
     )
     arguments.required = False  # With nargs="*", argparse would not accept them after an option.
-    parser.add_argument("--kernel", metavar="NAME", help="needed if there is more than one")
-    parser.add_argument("--member", type=int, metavar="N", help="which code object, if several have the kernel")
+    parser.add_argument(
+        "--kernel", metavar="NAME", help="a name, or a pattern that fits one; needed if there are several"
+    )
+    parser.add_argument(
+        "--member", type=int, metavar="N", help="which code object, if several have the kernel"
+    )
     parser.add_argument("--grid", type=_extents, default=(1,), metavar="X[,Y[,Z]]", help="in workgroups (1)")
     parser.add_argument("--block", type=_extents, default=(32,), metavar="X[,Y[,Z]]", help="in lanes (32)")
     parser.add_argument("--cluster", type=_extents, metavar="X[,Y[,Z]]", help="in workgroups (the kernel's)")
@@ -41,7 +45,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--seed", type=_seed, default=0, metavar="N", help="chooses random values and the order of waves (0)"
     )
     parser.add_argument("--step-limit", type=int, metavar="N", help="the most instructions for one wave")
-    parser.add_argument("--save", metavar="DIR", help="keep every array, as the kernel left it, in .npy files")
+    parser.add_argument(
+        "--save", metavar="DIR", help="keep every array, as the kernel left it, in .npy files"
+    )
 
 
 def launch(options: Namespace, path: str, kernel: Kernel, values: list[Argument], stepping: str) -> Run:
@@ -70,7 +76,9 @@ def paths_to_save(
     """Where each array goes. This is asked before the run, so that a wrong place wastes none."""
     if directory is None:
         return {}
-    if directory in ("", files.STANDARD_STREAM) or (os.path.exists(directory) and not os.path.isdir(directory)):
+    if directory in ("", files.STANDARD_STREAM) or (
+        os.path.exists(directory) and not os.path.isdir(directory)
+    ):
         raise BadInput(f"--save takes a directory, which {directory!r} is not")
     inputs = [*objects, *(array.path for array in arguments.arrays if array.path is not None)]
     paths = {

@@ -53,7 +53,10 @@ def run(options: Namespace) -> int:
     rewritten = _rewritten(options, settings, original)
 
     b0, a0 = arguments.fresh_contents(), arguments.fresh_contents()
-    sides = (("the original", objects[0], original, b0, "b0"), ("the rewrite", objects[-1], rewritten, a0, "a0"))
+    sides = (
+        ("the original", objects[0], original, b0, "b0"),
+        ("the rewrite", objects[-1], rewritten, a0, "a0"),
+    )
     for side, path, kernel, contents, stepping in sides:
         title = f"{side}, as {stepping.upper()},"
         try:

@@ -29,11 +29,15 @@ def run(options: Namespace) -> int:
     paths = launching.paths_to_save(options.save, arguments, "", [options.object])
     contents = arguments.fresh_contents()
     try:
-        result = launching.launch(options, options.object, kernel, arguments.holding(contents), options.stepping)
+        result = launching.launch(
+            options, options.object, kernel, arguments.holding(contents), options.stepping
+        )
     except lazy.wave.Fault as fault:
         process.complain(f"{launching.source(options.object, kernel)}: {fault}")
         return process.REFUSED
-    changed = [each for each in arguments.arrays if lazy.differences.changed_count(each, contents[each.position])]
+    changed = [
+        each for each in arguments.arrays if lazy.differences.changed_count(each, contents[each.position])
+    ]
     outputs = {each.path: lazy.arguments.as_file(contents[each.position]) for each in changed if each.path}
     outputs |= launching.files_to_save(paths, contents)
     files.write(outputs)
