@@ -76,18 +76,18 @@ class KernelFilter:
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self.patterns = tuple(patterns)
-        self._unmatched = dict.fromkeys(patterns)
+        self.unmatched = dict.fromkeys(patterns)
 
     def matches(self, name: str) -> bool:
         fitting = [pattern for pattern in self.patterns if _fits(name, pattern)]
         for pattern in fitting:
-            self._unmatched.pop(pattern, None)
+            self.unmatched.pop(pattern, None)
         return bool(fitting) or not self.patterns
 
     def check_matched(self) -> None:
         """Call this once every kernel has been offered: a pattern that chose none is a mistake."""
-        if self._unmatched:
-            raise BadInput(f"no kernel matches --kernel {' or '.join(map(repr, self._unmatched))}")
+        if self.unmatched:
+            raise BadInput(f"no kernel matches --kernel {' or '.join(map(repr, self.unmatched))}")
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -36,12 +36,18 @@ class Progress:
         else:
             print(f"hotswap: {self._activity}: {done / max(total, 1):.0%}", file=sys.stderr, flush=True)
 
+    def pulse(self) -> None:
+        """For a job whose size is unknown. A log would learn nothing from it."""
+        if self._is_terminal and (now := time.monotonic()) >= self._due:
+            self._due = now + BAR_SECONDS
+            self._draw(0, None)
+
     def clear(self) -> None:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
 
-    def _draw(self, done: int, total: int) -> None:
+    def _draw(self, done: int, total: int | None) -> None:
         if self._bar is None:
             self._bar = lazy.rich_progress.Progress(
                 console=lazy.terminal.console(sys.stderr),

@@ -10,12 +10,28 @@ def test_counts_by_rule_and_kernel(run):
     status, out, err = run("scan", "in.co", "clean.co")
     assert (status, err) == (0, "")
     assert [" ".join(line.split()) for line in out.splitlines()] == [
+        "total: 3 sites to rewrite in 1 of 2 files",
+        "ds-2addr 3",
+        "",
         "in.co: 3 sites to rewrite in 8 instructions",
         "ds-2addr 3",
-        "in one: ds-2addr 1",
-        "in two: ds-2addr 2",
         "clean.co: nothing to rewrite in 5 instructions",
+        "",
+        "kernels, by number of sites:",
+        "in in.co: two: ds-2addr 2",
+        "in in.co: one: ds-2addr 1",
     ]
+
+
+def test_list_of_kernels_is_cut_unless_all_are_asked_for(run):
+    site = "ds_load_2addr_b32 v[2:3], v0 offset1:8\ns_wait_dscnt 0x0\n"
+    Path("in.co").write_bytes(
+        support.build("".join(f".kernel k{n}\n{site * n}s_endpgm\n" for n in range(13)))
+    )
+    lines = [f"  in k{n}: ds-2addr {n}" for n in range(12, 0, -1)]
+    assert run("scan", "in.co").out.splitlines()[4:] == [*lines[:10], "  and 2 more, which --all lists"]
+    assert run("scan", "in.co", "--all").out.splitlines()[4:] == lines
+    assert len(json.loads(run("scan", "--json", "in.co").out)["objects"][0]["kernels"]) == 12
 
 
 def test_json_has_the_same_counts(run):

@@ -6,13 +6,17 @@ import json
 import os
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap import lazy
-from hotswap.cli import files, process, rule_options
+from hotswap.cli import files, kernel_names, process, rule_options
+from hotswap.cli.commands.rewriting import scan_text
+from hotswap.cli.commands.rewriting.scan_text import Scanned
+from hotswap.cli.kernel_names import KernelFilter
 from hotswap.cli.process import counted
-from hotswap.errors import BadInput, printable, unexpected
+from hotswap.cli.progress import Progress
+from hotswap.errors import BadInput, unexpected
 from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
@@ -21,13 +25,27 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 
-EXAMPLES = ["hotswap scan kernels.co", "hotswap scan --check /opt/rocm/lib"]
+EXAMPLES = [
+    "hotswap scan kernels.co",
+    "hotswap scan --check /opt/rocm/lib",
+    "hotswap scan libkernels.so --kernel gemm --all",
+]
 
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help=files.INPUT_HELP)
     parser.add_argument("--json", action="store_true", help="print one JSON document")
-    parser.add_argument("--check", action="store_true", help="exit with 1 if anything needs rewriting")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="exit with 1 if anything needs rewriting, whatever --kernel shows",
+    )
+    parser.add_argument(
+        "--all",
+        action="store_true",
+        help=f"list every kernel with a site, not the top {scan_text.MOST_KERNELS}",
+    )
+    kernel_names.add_filter(parser)
     add_arguments(parser, ("enable", "disable", "policy"))
     files.add_exclude(parser)
 
@@ -35,34 +53,68 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     settings = rule_options.checked(options)
     files.check_one_standard_input(options.inputs)
-    status = process.DONE
-    objects, others, errors = [], [], []
+    chosen = KernelFilter(options.kernel)
+    with Progress("scanning") as progress:
+        scanned, others, errors = _survey(options, settings, chosen, progress)
+    if options.json:
+        objects = [_entry(file) for file in scanned]
+        document = {"format": FORMAT, "objects": objects, "errors": errors}
+        notes = [{"path": path, "notes": list(notes)} for path, notes in others]
+        print(json.dumps(document | ({"others": notes} if notes else {})))
+    else:
+        scan_text.show(scanned, options.all)
+        for other in others:
+            print(*process.note_lines(*other), sep="\n")
+        if not scanned and not errors:
+            print("no gfx1250 code found" + (" outside the excluded files" if options.exclude else ""))
+    chosen.check_matched()
+    if (hidden := sum(file.hidden_sites for file in scanned)) and (options.check or options.json):
+        process.complain(f"--kernel leaves out {counted(hidden, 'site')} to rewrite, which --check counts")
+    if errors:
+        return process.BAD_INPUT
+    is_needed = any(file.found.needs_rewrite for file in scanned)
+    return process.REFUSED if options.check and is_needed else process.DONE
+
+
+class _Survey(NamedTuple):
+    scanned: list[Scanned]
+    others: list[tuple[str, Sequence[str]]]  # the path and the notes of each file with only other GPU code
+    errors: list[dict[str, str]]
+
+
+def _survey(options: Namespace, settings: Options, chosen: KernelFilter, progress: Progress) -> _Survey:
+    survey = _Survey([], [], [])
     is_alone = len(options.inputs) == 1 and not files.is_tree(options.inputs[0])
     for path, data in _inputs(options, settings):
+        progress.pulse()
         if not isinstance(data, bytes | BadInput) and not data.found_code:
-            others.append({"path": path, "notes": list(data.notes)})
-            if not options.json:
-                print(*process.note_lines(path, data.notes), sep="\n")
+            survey.others.append((path, data.notes))
             continue
         try:
             found = _scan(path, data, settings, options.exclude, is_alone)
         except BadInput as error:
+            progress.clear()
             process.complain(str(error))
-            errors.append({"path": path, "message": str(error)})
+            survey.errors.append({"path": path, "message": str(error)})
             continue
-        if options.check and (found.needs_rewrite or found.refused):
-            status = process.REFUSED
-        objects.append(_entry(path, found))
-        if not options.json:
-            print(*_lines(path, found), sep="\n")
+        survey.scanned.append(_filtered(path, found, chosen))
+        if chosen.unmatched and isinstance(data, bytes) and (found.instructions or found.exempt):
+            lazy.listing.offer_names(data, chosen)  # `found` names only the kernels that have a site.
         for warning in found.warnings:
+            progress.clear()
             process.complain(f"{path}: warning: {warning}")
-    if options.json:
-        document = {"format": FORMAT, "objects": objects, "errors": errors}
-        print(json.dumps(document | ({"others": others} if others else {})))
-    elif not objects and not errors:
-        print("no gfx1250 code found" + (" outside the excluded files" if options.exclude else ""))
-    return process.BAD_INPUT if errors else status
+    return survey
+
+
+def _filtered(path: str, found: Scan, chosen: KernelFilter) -> Scanned:
+    if not chosen.patterns:
+        return Scanned(path, found, found.kernels, found.counts)
+    kernels = {
+        key: counts
+        for key, counts in found.kernels.items()
+        if chosen.matches(scan_text.place_and_name(key)[1])
+    }
+    return Scanned(path, found, kernels, sum(map(Counter, kernels.values()), Counter[str]()))
 
 
 def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes | Audit | BadInput]]:
@@ -90,42 +142,18 @@ def _scan(
             raise BadInput(unexpected(error)) from error  # so that the other files are still scanned
 
 
-def _entry(path: str, found: Scan) -> dict[str, object]:
+def _entry(file: Scanned) -> dict[str, object]:
+    found = file.found
     return {
-        "path": path,
+        "path": file.path,
         "needs_rewrite": found.needs_rewrite,
         "exempt": found.exempt,
         "instructions": found.instructions,
-        "counts": dict(found.counts),
-        "kernels": {kernel: dict(counts) for kernel, counts in found.kernels.items()},
+        "counts": dict(file.counts),
+        "kernels": {kernel: dict(counts) for kernel, counts in file.kernels.items()},
         "refused": [site._asdict() for site in found.refused],
         "warnings": list(found.warnings),
         **({"status": "unsupported", "unsupported": found.unsupported} if found.unsupported else {}),
         **({"notes": found.notes} if found.notes else {}),
         "rewritten_by": [entry._asdict() for entry in found.rewritten_by],
     }
-
-
-def _lines(path: str, found: Scan) -> Iterator[str]:
-    name, instructions = printable(path), counted(found.instructions, "instruction")
-    if found.exempt:
-        yield f"{name}: nothing to rewrite: built for gfx1250-strict, so its compiler vouches for it"
-    elif found.counts:
-        yield f"{name}: {counted(sum(found.counts.values()), 'site')} to rewrite in {instructions}"
-    elif not found.needs_rewrite and not found.instructions:
-        yield f"{name}: nothing to rewrite"
-    elif not found.needs_rewrite:
-        yield f"{name}: nothing to rewrite in {instructions}"
-    rewrites = Counter((entry.version, entry.options) for entry in found.rewritten_by)
-    for (version, flags), count in rewrites.items():
-        which = f"{counted(count, 'object')} " if found.rewritten_by[0].member else ""
-        yield printable(f"  {which}rewritten by hotswap {version} with {flags}")
-    yield from rule_options.count_lines(found.counts)
-    for kernel, counts in found.kernels.items():
-        if counts:
-            yield printable(f"  in {kernel}: {', '.join(f'{rule} {n:,}' for rule, n in counts.items())}")
-    if found.refused:
-        yield f"{name}: {counted(len(found.refused), 'site')} cannot be rewritten safely"
-        yield from process.site_lines(found.refused)
-    yield from process.unsupported_lines(path, found.unsupported)
-    yield from process.note_lines(path, found.notes)
