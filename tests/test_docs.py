@@ -58,7 +58,10 @@ def test_the_tour_works_as_typed_after_the_first_command(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "A0 has no fp8 or bf8 WMMA with K=128" in done.stderr
-    assert done.stdout.splitlines()[-1] == tour.splitlines()[-1] == "[128.]"  # 128 products of 1.0
+    shown = [line for line in tour.splitlines()[1:] if line != "..." and not line.startswith("$ ")]
+    assert "the results are bit-identical" in shown
+    assert [line for line in done.stdout.splitlines() if line in shown] == shown
+    assert {path.name for path in tmp_path.glob("*.co")} == {"gemm_a0.co", "b0.co"}
 
 
 @pytest.mark.parametrize("page", ["usage.md", "compiler.md", "emulator.md"])
