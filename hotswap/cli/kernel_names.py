@@ -1,6 +1,7 @@
 """Kernel names as people read them, and choosing kernels by name with `--kernel PATTERN`."""
 
 import re
+import zlib
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -9,9 +10,10 @@ from functools import lru_cache
 from hotswap import lazy
 from hotswap.errors import BadInput
 
-WIDTH = 72
+WIDTH = 100
 _BRACKETS = re.compile(r"([<>()])")
 _SCOPE = re.compile(r"\b\w+::")
+_CAST = re.compile(r"\(\w+\)(?=-?\d)")
 
 
 @lru_cache(maxsize=1 << 10)
@@ -24,6 +26,7 @@ def demangled(name: str) -> str:
 def shortened(name: str) -> str:
     """A C++ name less its parameters, and as many of its scopes and template arguments as make it too wide.
 
+    One that lost arguments ends in a checksum, since thousands of a library's kernels may differ only there.
     Any other name stays whole: what tells it from its neighbours may be anywhere in it.
     """
     text = demangled(name)
@@ -31,11 +34,12 @@ def shortened(name: str) -> str:
         return name
     text = _without_parameters(text.replace("(anonymous namespace)::", "").removeprefix("void "))
     if len(text) > WIDTH:
-        text = _SCOPE.sub("", text)
-    for depth in (3, 2, 1):
-        if len(text) > WIDTH:
-            text = _to_depth(text, depth)
-    return text if len(text) <= WIDTH else text[: WIDTH - 3] + "..."
+        text = _CAST.sub("", _SCOPE.sub("", text))
+    if len(text) <= WIDTH:
+        return text
+    tag = f" #{zlib.crc32(name.encode()):08x}"
+    text, room = _to_depth(text, 2), WIDTH - len(tag)
+    return (text if len(text) <= room else text[: room - 3] + "...") + tag
 
 
 def _without_parameters(text: str) -> str:

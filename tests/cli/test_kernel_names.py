@@ -1,6 +1,7 @@
 """Demangling, and `--kernel PATTERN`. The demangled names are those that c++filt gives."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -30,14 +31,20 @@ def objects(run):
     [
         (GEMM, "blas::gemm<float, 64>"),
         ("_ZN12_GLOBAL__N_14fillEPFviE", "fill"),
-        (f"_ZN70{'n' * 70}4sortIiEEvv", "sort<int>"),
-        (f"_Z4sortI6configI70{'n' * 70}EiEvv", "sort<config<>, int>"),
-        (f"_Z80{'n' * 80}v", "n" * 69 + "..."),
+        (f"_ZN99{'n' * 99}4sortIiEEvv", "sort<int>"),
+        (f"_Z4sortI6configI3boxI99{'n' * 99}EEiEvv", "sort<config<box<>>, int> #"),
+        (f"_Z120{'n' * 120}v", "n" * 87 + "... #"),
         ("triton_" * 20, "triton_" * 20),
     ],
 )
 def test_shortened(name, short):
-    assert kernel_names.shortened(name) == short
+    assert re.sub("(?<=#)[0-9a-f]{8}$", "", kernel_names.shortened(name)) == short
+
+
+def test_checksum_chooses_between_names_that_are_cut_alike():
+    names = [f"_Z120{'n' * 119}{last}v" for last in "ab"]
+    chosen = kernel_names.KernelFilter([kernel_names.shortened(names[1]).split()[-1]])
+    assert list(filter(chosen.matches, names)) == names[1:]
 
 
 @pytest.mark.parametrize(
