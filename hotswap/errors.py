@@ -21,10 +21,16 @@ class RefusedSite(NamedTuple):
     reason: str
     rule: str
     member: str = ""  # the code object's place within a container
+    source: str = ""  # `file:line:column`, where there is debug information
 
     def __str__(self) -> str:
         where = location(self.member, self.kernel, self.address, self.instruction)
-        return f"{where}{self.reason} [{self.rule}]"
+        source = f"{printable(self.source)}: " if self.source else ""
+        return f"{source}{where}{self.reason} [{self.rule}]"
+
+
+def as_json(site: RefusedSite) -> dict[str, object]:
+    return {key: value for key, value in site._asdict().items() if value or key != "source"}
 
 
 class Refused(Error):

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import difflib as difflib
     import json as json
     import textwrap as textwrap
     from importlib import metadata as metadata
@@ -33,10 +34,12 @@ if TYPE_CHECKING:
     from hotswap.api.trees import left_behind as left_behind
     from hotswap.api.trees import undoing as undoing
     from hotswap.api.trees import walk as walk
+    from hotswap.cli import advice as advice
     from hotswap.cli import cost_text as cost_text
     from hotswap.cli import demangler as demangler
     from hotswap.cli import kernel_names as kernel_names
     from hotswap.cli import listing as listing
+    from hotswap.cli import rules_page as rules_page
     from hotswap.cli import sweeping as sweeping
     from hotswap.cli import terminal as terminal
     from hotswap.cli.emulation import arguments as arguments
@@ -52,14 +55,17 @@ if TYPE_CHECKING:
 
 MODULES = {
     # 1 to 20 ms each, which the rewrite of a bare object is spared.
+    "advice": "hotswap.cli.advice",
     "audit": "hotswap.api.audit",
     "auditing": "hotswap.api.trees.auditing",
     "backup": "hotswap.api.trees.backup",
     "batch": "hotswap.api.batch",
     "descriptions": "hotswap.api.trees.descriptions",
+    "difflib": "difflib",
     "json": "json",
     "left_behind": "hotswap.api.trees.left_behind",
     "metadata": "importlib.metadata",
+    "rules_page": "hotswap.cli.rules_page",
     "undoing": "hotswap.api.trees.undoing",
     "walk": "hotswap.api.trees.walk",
     # Only output for people needs these.

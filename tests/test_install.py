@@ -99,8 +99,12 @@ def copy_checkout(directory):
     copy = directory / "checkout"
     for name in SOURCES:
         shutil.copytree(
-            support.ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__", "*.so")
+            support.ROOT / name,
+            copy / name,
+            symlinks=True,
+            ignore=shutil.ignore_patterns("__pycache__", "*.so"),
         )
+    shutil.copytree(support.ROOT / "docs", copy / "docs")
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(support.ROOT / name, copy)
     return copy
@@ -144,6 +148,7 @@ def test_installed_wheel_rewrites_a_fixture(environment, wheel):
     environment.install(wheel)
     environment.assert_rewrites_a_fixture()
     assert environment.run("hotswap-rewrite") == "NULL_ARGS: INVALID_ARGUMENT\n"
+    assert "scheduling hint" in environment.run("hotswap", "rules", "clause")
     assert (
         environment.run("python", "-c", "import importlib.util as u; print(u.find_spec('patches'))")
         == "None\n"

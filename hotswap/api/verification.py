@@ -7,7 +7,7 @@ from hotswap.api import buffers, objects
 from hotswap.containers.comparison import Pair, pairs
 from hotswap.errors import BadInput
 from hotswap.options import Options
-from hotswap.verifier.verdict import UNSUPPORTED, Failure, Verification
+from hotswap.verifier.verdict import UNSUPPORTED, Failure, OtherSites, Verification
 from hotswap.verifier.verify import verify as verify_object
 
 
@@ -54,7 +54,7 @@ def compare(
         return verify_object(original, rewritten, progress=progress)
     failures: list[Failure] = []
     unchecked: list[Failure] = []
-    sites, exemptions = 0, set()
+    sites, others, exemptions = 0, OtherSites(), set()
     for each in pairs(original, memoryview(rewritten)):
         if not isinstance(each, Pair) or not containers.is_object(each.rewritten):
             reason = "it is no longer a gfx1250 code object" if isinstance(each, Pair) else each.reason
@@ -65,5 +65,6 @@ def compare(
         failures += (failure._replace(member=each.place) for failure in found.failures)
         unchecked += (site._replace(member=each.place) for site in found.unchecked)
         sites += found.sites
+        others = others.plus(found.other_sites)
         exemptions.add(found.exempt)
-    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True})
+    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, others)

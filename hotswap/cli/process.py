@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from hotswap import lazy
 from hotswap.errors import BadInput, Refused, RefusedSite, printable, unexpected
 from hotswap.tuning import tune
 
@@ -66,7 +67,11 @@ def complain(message: str) -> None:
 
 def complain_of_refusal(sites: Sequence[RefusedSite]) -> None:
     complain(f"refused: {counted(len(sites), 'site')} cannot be rewritten safely, so nothing was written")
-    print(*site_lines(sites), sep="\n", file=sys.stderr)
+    print(*site_lines(sites), *step_lines(lazy.advice.next_steps(sites)), sep="\n", file=sys.stderr)
+
+
+def step_lines(steps: Sequence[str]) -> list[str]:
+    return [f"  next step: {printable(step)}" for step in steps]
 
 
 def site_lines(sites: Sequence[object]) -> list[str]:
@@ -89,7 +94,9 @@ def _drop_unwritable_output() -> None:
 
 
 def unsupported_lines(path: str, reasons: Sequence[str]) -> list[str]:
-    return [f"{printable(path)}: unsupported:", *site_lines(reasons)] if reasons else []
+    if not reasons:
+        return []
+    return [f"{printable(path)}: unsupported:", *site_lines(reasons), *step_lines([lazy.advice.UNSUPPORTED])]
 
 
 def note_lines(path: str, notes: Sequence[str]) -> list[str]:

@@ -11,11 +11,19 @@ from hotswap.options import Options, from_arguments
 def checked(arguments: Namespace) -> Options:
     """Reject a wrong rule name once, and before it can be blamed on an input."""
     options = from_arguments(arguments)
-    if named := [*options.enable, *options.disable]:
-        known = [rule.name for rule in lazy.registry.all_rules()]
-        if unknown := [name for name in named if name not in known]:
-            raise BadInput(f"no rule is called {unknown[0]!r}; the rules are {', '.join(known)}")
+    for name in (*options.enable, *options.disable):
+        check_name(name)
     return options
+
+
+def check_name(name: str) -> None:
+    known = [rule.name for rule in lazy.registry.all_rules()]
+    if name in known:
+        return
+    meant = name.lower().replace("_", "-")
+    near = [each for each in known if meant and meant in each] or lazy.difflib.get_close_matches(meant, known)
+    hint = f"did you mean {' or '.join(near)}?" if near else f"the rules are {', '.join(known)}"
+    raise BadInput(f"no rule is called {name!r}; {hint}")
 
 
 def count_lines(counts: Mapping[str, int]) -> list[str]:

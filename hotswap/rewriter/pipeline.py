@@ -77,7 +77,10 @@ class Result:
 
 def scan(data: bytes, rules: ChosenRules, options: Options) -> Scan:
     code_object = CodeObject(data)
-    return _scan(code_object, rules.active, options)._replace(rewritten_by=code_object.rewrites)
+    found = _scan(code_object, rules.active, options)
+    return found._replace(
+        refused=_with_sources(code_object, found.refused), rewritten_by=code_object.rewrites
+    )
 
 
 def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
@@ -92,8 +95,11 @@ def rewrite(data: bytes, rules: ChosenRules, options: Options) -> Result:
         empty = report.empty_report(changed, code_object.strict, warnings, options.policy)
         return Result([output], changed, {}, warnings, lambda: empty)
 
-    program = Program(code_object)
-    edits, placed, policy = _edit_and_place(program, editor, rules.active, options)
+    try:
+        program = Program(code_object)
+        edits, placed, policy = _edit_and_place(program, editor, rules.active, options)
+    except Refused as refusal:
+        raise Refused(_with_sources(code_object, refusal.sites)) from None
     vgprs = needed_vgprs(program, edits.patched)
     editor.raise_registers(needed_sgprs(program, edits.patched, placed.borrowed_sgprs()), vgprs)
 
@@ -139,6 +145,15 @@ def _edit_and_place(
                 with suppress(Refused):
                     return edits, place(program, edits, editor, options.placement), policy
         raise
+
+
+def _with_sources(code_object: CodeObject, sites: tuple[RefusedSite, ...]) -> tuple[RefusedSite, ...]:
+    if not sites:
+        return ()
+    from hotswap.elf.debug.sources import source_lines  # Only a refusal pays for the import.
+
+    lines = source_lines(code_object, (site.address for site in sites))
+    return tuple(site._replace(source=lines.get(site.address, "")) for site in sites)
 
 
 def _mark(editor: Editor, options: Options) -> None:

@@ -63,6 +63,8 @@ class Alignment:
         self._old, self._new = old.image, new.image
         self.sites = Sites(old)
         self.changes: dict[int, Change] = {}
+        self.every_change: list[tuple[int, Change]] = []  # Paths that meet may each bring their own.
+        self.amended: set[int] = set()  # kept, but with a wider scope or a lower count
         self.runs: list[Run] = []
         self.pc_values = PcValues(old, new, self.sites)
         self.failures: list[Failure] = []
@@ -227,7 +229,13 @@ class Alignment:
     def _keep(self, old: int, gap: Gap) -> None:
         self.runs.append(Run(old, gap.end, 1))
         if gap.members:
-            self.changes[old] = Change(gap.members, is_kept=True)
+            self._note(old, Change(gap.members, is_kept=True))
+        if gap.ends_in_copy and self._old.words(old) != self._new.words(gap.end):
+            self.amended.add(old)
+
+    def _note(self, old: int, change: Change) -> None:
+        self.changes[old] = change
+        self.every_change.append((old, change))
 
     def _may_be_dropped(self, old: int) -> bool:
         """These change when a wave runs, and not what it computes."""
@@ -240,9 +248,9 @@ class Alignment:
         """The instruction is gone. Go on from just after the s_nop that took its place, if there is one."""
         nop = self._gaps.first_nop(gap)
         if nop is None:
-            self.changes[old] = Change((), is_kept=False)
+            self._note(old, Change((), is_kept=False))
             return gap.members[0] if gap.members else gap.end
-        self.changes[old] = Change(gap.members[: gap.members.index(nop) + 1], is_kept=False)
+        self._note(old, Change(gap.members[: gap.members.index(nop) + 1], is_kept=False))
         return nop + 1
 
     def _replace(self, old: int, gap: Gap, previous: Sequence[int]) -> int:
@@ -256,7 +264,7 @@ class Alignment:
             members = gap.members[: gap.members.index(last) + 1]
         else:
             members = [*gap.members, *range(gap.end, last + 1)]
-        self.changes[old] = Change(members, is_kept=False)
+        self._note(old, Change(members, is_kept=False))
         return last + 1
 
     def _replace_unforeseen(self, old: int, gap: Gap, previous: Sequence[int]) -> int:

@@ -25,6 +25,20 @@ def failure_at(image: Image, index: int, reason: str) -> Failure:
     return Failure(image.function_name(index), image.addresses[index], str(image.instruction(index)), reason)
 
 
+class OtherSites(NamedTuple):
+    """Sites with no replacement of their own to run. Other checks cover them."""
+
+    shared: int = 0  # a second erratum of a replaced instruction
+    padding: int = 0
+    waits: int = 0
+    fences: int = 0
+    jumps: int = 0
+    prologues: int = 0
+
+    def plus(self, more: "OtherSites") -> "OtherSites":
+        return OtherSites(*(mine + theirs for mine, theirs in zip(self, more, strict=True)))
+
+
 class Verification(NamedTuple):
     """True only if every site was checked and nothing failed."""
 
@@ -32,6 +46,7 @@ class Verification(NamedTuple):
     unchecked: tuple[Failure, ...] = ()  # sites that could be shown neither right nor wrong
     sites: int = 0  # instructions whose replacement was shown to do the same
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+    other_sites: OtherSites = OtherSites()
 
     @property
     def unsupported(self) -> tuple[Failure, ...]:
@@ -44,3 +59,13 @@ class Verification(NamedTuple):
 
     def __bool__(self) -> bool:
         return self.ok
+
+    # `other_sites` only explains a verdict, so two that differ in nothing else are equal.
+    def __eq__(self, other: object) -> bool:
+        return self[:-1] == (other[:-1] if isinstance(other, Verification) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self[:-1])

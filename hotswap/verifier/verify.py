@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
+from hotswap.verifier.account import other_sites
 from hotswap.verifier.alignment import Alignment, Progress
 from hotswap.verifier.fitness.clauses import changed_clauses
 from hotswap.verifier.fitness.completion import unfinished_wmmas
@@ -56,7 +57,10 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += changed_clauses(old, new, origins)
     sites = sum(not change.is_kept for change in alignment.changes.values())
     unchecked = [*alignment.unchecked, *_changed_in_doubt(old, after)]
-    return Verification(tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(unchecked)), sites)
+    others = other_sites(alignment, origins)
+    return Verification(
+        tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(unchecked)), sites, other_sites=others
+    )
 
 
 def _overlaps(control: Control) -> Iterator[Failure]:

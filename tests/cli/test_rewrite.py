@@ -109,6 +109,6 @@ def test_refusal_lists_the_first_sites_and_keeps_the_old_output(run):
     Path("out.co").write_bytes(b"old")
     status, out, err = run("rewrite", "refused.co", "-o", "out.co")
     assert (status, out, read("out.co")) == (1, "", b"old")
-    headline, *sites, rest = err.splitlines()
+    headline, *sites, rest, _next_step = err.splitlines()
     assert ("refused: 23 sites" in headline, len(sites), rest) == (True, 20, "  and 3 more")
     assert all("kernel at 0x" in site and "v_cvt_scale_pk8_f16_fp8" in site for site in sites)

@@ -5,6 +5,7 @@ import pytest
 from verifier.cases import UNMODELLED, replaced
 
 import hotswap
+import support
 
 SECOND_HALF = "ds_load_b32 v3, v0 offset:32"
 
@@ -50,7 +51,11 @@ def test_json_lists_each_failure(run):
     status, out, _ = run("verify", "in.co", "wrong.co", "--json")
     document = json.loads(out)
     (failure,) = document.pop("failures")
-    assert (status, document) == (1, {"format": 1, "ok": False, "exempt": False, "sites": 2, "unchecked": []})
+    assert document.pop("sites_by_kind")["replacements"] == 2
+    assert (status, document) == (
+        1,
+        {"format": 1, "ok": False, "exempt": False, "sites": 2, "total_sites": 2, "unchecked": []},
+    )
     assert (list(failure), failure["kernel"]) == (
         ["kernel", "address", "instruction", "reason", "member"],
         "two",
@@ -73,4 +78,17 @@ def test_rewrite_writes_nothing_if_verification_fails(run):
     options = "--verify", "--disable", "ds-2addr", "--report", "report.json"
     status, _, err = run("rewrite", "in.co", "-o", "out.co", *options)
     assert status == 1 and "nothing was written" in err
-    assert not Path("out.co").exists() and not Path("report.json").exists()
+    assert not Path("out.co").exists()
+    report = json.loads(Path("report.json").read_text())
+    assert (report["status"], report["changed"], len(report["not_verified"])) == ("refused", False, 3)
+
+
+def test_every_site_of_the_rewrite_is_accounted_for(run):
+    Path("wide.co").write_bytes(support.fixture("wide_f4"))
+    assert "rewrote 34 sites" in run("rewrite", "wide.co", "-o", "out.co", "--policy", "cautious").out
+    _, total, *rows = run("verify", "wide.co", "out.co").out.splitlines()
+    kinds = {"replacements": 18, "shared": 8, "padding": 1, "waits": 7}
+    assert (total, {row.split()[0]: int(row.split()[1]) for row in rows}) == ("  34 sites in all:", kinds)
+    document = json.loads(run("verify", "wide.co", "out.co", "--json").out)
+    assert (document["sites"], document["total_sites"]) == (18, 34)
+    assert document["sites_by_kind"] == kinds | {"fences": 0, "jumps": 0, "prologues": 0}

@@ -13,7 +13,7 @@ from hotswap.api.verification import as_failures, compare, verify
 from hotswap.containers.comparison import Difference, Pair
 from hotswap.errors import BadInput, printable
 from hotswap.options import Options
-from hotswap.verifier.verdict import Failure, Verification
+from hotswap.verifier.verdict import Failure, OtherSites, Verification
 
 Progress = Callable[[int, int], None]
 KEPT_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO)
@@ -29,7 +29,7 @@ def verify_tree(
     """Verify each file that holds code, and check that all else is as it was."""
     failures: list[Failure] = []
     unchecked: list[Failure] = []
-    sites, exemptions = 0, set()
+    sites, others, exemptions = 0, OtherSites(), set()
     excluded = Exclusions(exclude)
     for each in pairs(original, rewritten, progress, excluded):
         if isinstance(each, Difference):
@@ -46,8 +46,9 @@ def verify_tree(
         failures += (_inside(each.place, failure) for failure in found.failures)
         unchecked += (_inside(each.place, site) for site in found.unchecked)
         sites += found.sites
+        others = others.plus(found.other_sites)
         exemptions.add(found.exempt)
-    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True})
+    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, others)
 
 
 def _inside(place: str, failure: Failure) -> Failure:

@@ -3,6 +3,9 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
+from hotswap.errors import RefusedSite
+
+NOT_VERIFIED = "not verified: "
 STATUSES = ("rewritten", "unchanged", "refused", "unsupported", "unreadable", "unwritable", "other")
 FAILURES = ("refused", "unsupported", "unreadable", "unwritable")
 
@@ -15,6 +18,7 @@ class FileResult(NamedTuple):
     warnings: tuple[str, ...] = ()
     report: dict[str, Any] | None = None
     notes: tuple[str, ...] = ()  # on GPU code of other kinds
+    refused: tuple[RefusedSite, ...] = ()
 
 
 class TreeResult(NamedTuple):

@@ -16,7 +16,7 @@ from hotswap.api.objects import audit_result, takes_options
 from hotswap.api.trees import auditing, walk
 from hotswap.api.trees.backup import Backup
 from hotswap.api.trees.descriptions import environments
-from hotswap.api.trees.outcome import FileResult, TreeResult
+from hotswap.api.trees.outcome import NOT_VERIFIED, FileResult, TreeResult
 from hotswap.api.trees.replacing import Replacer
 from hotswap.api.trees.walk import Entry
 from hotswap.containers.archives import manifests
@@ -254,7 +254,9 @@ class _Job:
                 _, left, notes = audit_result(data, done, self._batch.options, self._exclude)
                 report = done.report if self._reports else None
         except Refused as refusal:
-            return FileResult(path, "refused", {}, tuple(map(str, refusal.sites))), None
+            return FileResult(
+                path, "refused", {}, tuple(map(str, refusal.sites)), refused=refusal.sites
+            ), None
         except BadInput as error:
             return FileResult(path, "unreadable", {}, (str(error),)), None
         except _Stopped:
@@ -278,4 +280,4 @@ class _Job:
 def _doubts(original: bytes, done: Result) -> tuple[str, ...]:
     with ONE_AT_A_TIME:
         found = lazy.verification.compare(original, done.data)
-    return tuple(f"not verified: {each}" for each in (*found.failures, *found.unchecked))
+    return tuple(f"{NOT_VERIFIED}{each}" for each in (*found.failures, *found.unchecked))

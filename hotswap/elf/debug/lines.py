@@ -21,11 +21,11 @@ def move_lines(data: bytes, moves: Moves) -> tuple[bytes, dict[int, int]]:
     section, written, offsets = Reader(data), bytearray(), {}
     while section:
         offsets[section.position] = len(written)
-        written += record(_Table(section.record()).moved(moves))
+        written += record(LineTable(section.record()).moved(moves))
     return bytes(written), offsets
 
 
-class _Table:
+class LineTable:
     def __init__(self, table: Reader) -> None:
         start, version = table.position, table.fixed(2)
         if not 2 <= version <= 5 or (version == 5 and table.take(2) != b"\x08\0"):
@@ -39,10 +39,11 @@ class _Table:
             raise Unsupported("a line table has an unusable header")
         if not OPERAND_COUNTS.startswith(header.take(self._opcode_base - 1)[: len(OPERAND_COUNTS)]):
             raise Unsupported("a line table redefines a standard opcode")
+        self.version, self.file_names = version, header  # The rest of the header lists directories and files.
 
     def moved(self, moves: Moves) -> bytearray:
         written = bytearray(self._header)
-        for addresses, rows, end in self._sequences():
+        for addresses, rows, end in self.sequences():
             if sorted([*addresses, end]) != [*addresses, end]:
                 raise Unsupported("the addresses of a line sequence descend")
             for low, high in moves.pieces(addresses[0], end):
@@ -53,7 +54,7 @@ class _Table:
                 written += self._sequence(moved, rows[first:last], moves.end(high))
         return written
 
-    def _sequences(self) -> Iterator[tuple[list[int], list[Row], int]]:
+    def sequences(self) -> Iterator[tuple[list[int], list[Row], int]]:
         while self._program:
             addresses, rows, end = self._run()
             if rows:

@@ -4,6 +4,7 @@ The table repeats what the rules know, on purpose. A rule that misses a case is 
 verifier does not ask the rule.
 """
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -225,6 +226,13 @@ def is_foreseen(instruction: Instruction) -> bool:
     """Whether an erratum expects the instruction to be replaced."""
     # The flat scratch base is an operand, which any opcode can have.
     return bool(_IS_REPLACEABLE[instruction.opcode.id]) or _reads_whole_base(instruction)
+
+
+def errata_met(instruction: Instruction) -> int:
+    """How many errata the instruction has, wherever it stands."""
+    return sum(
+        bool(re.fullmatch(each.opcodes, instruction.name)) and each.applies(instruction) for each in ERRATA
+    )
 
 
 def observer_of(instruction: Instruction) -> Observer | None:

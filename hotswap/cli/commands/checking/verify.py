@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from hotswap import Verification
 
 FORMAT = 1
+# Each kind of site, and how it was checked.
+KINDS = {
+    "replacements": "run beside the original instruction, or shown to be needless",
+    "shared": "a second fault of an instruction; its one replacement mends both",
+    "padding": "v_nop added; distances checked on every path",
+    "waits": "added or tightened for a WMMA; completion checked on every path",
+    "fences": "strengthened; scopes and write-backs checked on every path",
+    "jumps": "s_add_pc_i64 replaced; followed to the same code",
+    "prologues": "added at a kernel's entry; shown to change no result",
+}
 
 EXAMPLES = ["hotswap verify kernels.co kernels.a0.co"]
 
@@ -33,11 +43,9 @@ def run(options: Namespace) -> int:
     if options.json:
         names = ["failures", "unchecked", *(["unsupported"] if found.unsupported else [])]
         lists = {name: [each._asdict() for each in getattr(found, name)] for name in names}
-        print(
-            lazy.json.dumps(
-                {"format": FORMAT, "ok": found.ok, "exempt": found.exempt, "sites": found.sites, **lists}
-            )
-        )
+        kinds = _sites_by_kind(found)
+        counts = {"sites": found.sites, "total_sites": sum(kinds.values()), "sites_by_kind": kinds}
+        print(lazy.json.dumps({"format": FORMAT, "ok": found.ok, "exempt": found.exempt, **counts, **lists}))
     else:
         print(*lines(options.rewritten, found), sep="\n")
         if options.exclude:
@@ -74,3 +82,11 @@ def lines(path: str, found: Verification) -> Iterator[str]:
         yield f"{name}: nothing to verify: built for gfx1250-strict, so its compiler vouches for it"
     else:
         yield f"{name}: verified: {checked}"
+        if any(found.other_sites):
+            kinds = _sites_by_kind(found)
+            yield f"  {counted(sum(kinds.values()), 'site')} in all:"
+            yield from (f"  {kind:<20}{count:>9,}  {KINDS[kind]}" for kind, count in kinds.items() if count)
+
+
+def _sites_by_kind(found: Verification) -> dict[str, int]:
+    return {"replacements": found.sites, **found.other_sites._asdict()}

@@ -3,14 +3,14 @@
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hotswap import atomic_file, containers, lazy
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.commands.checking import verify
 from hotswap.cli.commands.rewriting import rewrite_tree
 from hotswap.cli.progress import Progress
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput, Refused, as_json, printable
 from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
@@ -57,21 +57,31 @@ def run(options: Namespace) -> int:
     data = files.read(options.input)
     if options.in_place:
         atomic_file.remove_stale(os.path.dirname(os.path.realpath(output)))
-    with files.about(options.input), Progress("rewriting") as progress:
-        result, unsupported, notes = _rewrite(options, settings, data, progress)
+    try:
+        with files.about(options.input), Progress("rewriting") as progress:
+            result, unsupported, notes = _rewrite(options, settings, data, progress)
+    except Refused as refusal:
+        process.complain_of_refusal(refusal.sites)
+        sites = [as_json(site) for site in refusal.sites]
+        return _refuse(options, settings, refused=sites, next_steps=lazy.advice.next_steps(refusal.sites))
     has_code = result.changed or containers.is_object(data) or containers.recognises(data)
     is_verified = options.verify and has_code and not files.is_excluded(options.input, options.exclude)
     verified = verify.check(data, result.data) if is_verified else None
     if verified is not None and not verified.ok:
         print(*verify.lines(options.input, verified), sep="\n", file=sys.stderr)
         process.complain("the result failed verification, so nothing was written")
-        return process.REFUSED
+        steps = [lazy.advice.NOT_VERIFIED]
+        print(*process.step_lines(steps), file=sys.stderr)
+        failures = [each._asdict() for each in (*verified.failures, *verified.unchecked)]
+        return _refuse(options, settings, refused=[], not_verified=failures, next_steps=steps)
     contents: dict[str, bytes | files.Parts] = {}
     if options.report is not None:
         report = result.report | (
-            {"status": "unsupported", "unsupported": unsupported} if unsupported else {}
+            {"status": "unsupported", "unsupported": unsupported, "next_steps": [lazy.advice.UNSUPPORTED]}
+            if unsupported
+            else {}
         )
-        contents[options.report] = lazy.json.dumps(report, indent=1).encode() + b"\n"
+        contents[options.report] = _encoded(report)
     if result.changed or not (options.in_place or unsupported):
         contents[output] = result.parts
     console = sys.stderr if any(map(files.is_standard_output, contents)) else sys.stdout
@@ -93,6 +103,18 @@ def run(options: Namespace) -> int:
     if verified is not None:
         print(*verify.lines(output, verified), sep="\n", file=console)
     return process.DONE
+
+
+def _refuse(options: Namespace, settings: Options, **why: object) -> int:
+    """Write the report alone. That of an earlier run must not stand for this one."""
+    if options.report is not None:
+        report = lazy.objects.untouched(b"", settings).report | {"status": "refused", **why}
+        files.write({options.report: _encoded(report)})
+    return process.REFUSED
+
+
+def _encoded(report: dict[str, Any]) -> bytes:
+    return lazy.json.dumps(report, indent=1).encode() + b"\n"
 
 
 def _rewrite(options: Namespace, settings: Options, data: bytes, progress: Progress) -> "Audited":

@@ -6,10 +6,10 @@ from argparse import Namespace
 
 import hotswap
 from hotswap import lazy
-from hotswap.api.trees.outcome import TreeResult
+from hotswap.api.trees.outcome import NOT_VERIFIED, FileResult, TreeResult
 from hotswap.cli import files, process, rule_options
 from hotswap.cli.progress import Progress
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput, as_json, printable
 from hotswap.options import Options
 
 FORMAT = 1
@@ -38,7 +38,12 @@ def run(options: Namespace, settings: Options, output: str) -> int:
     for file in result.failures:
         root = output if file.status == "unwritable" else options.input
         process.complain(f"{os.path.join(root, file.path)}: {file.status}:")
-        print(*process.site_lines(file.reasons), sep="\n", file=sys.stderr)
+        print(
+            *process.site_lines(file.reasons),
+            *process.step_lines(_next_steps(file)),
+            sep="\n",
+            file=sys.stderr,
+        )
     console = sys.stderr if options.report and files.is_standard_output(options.report) else sys.stdout
     for file in result.files:
         for line in process.note_lines(os.path.join(options.input, file.path), file.notes):
@@ -75,9 +80,20 @@ def _summary(result: TreeResult) -> str:
     return f"{', '.join(shown)}; {others}"
 
 
+def _next_steps(file: FileResult) -> list[str]:
+    if file.status == "unsupported":
+        return [lazy.advice.UNSUPPORTED]
+    if any(reason.startswith(NOT_VERIFIED) for reason in file.reasons):
+        return [lazy.advice.NOT_VERIFIED]
+    return lazy.advice.next_steps(file.refused)
+
+
 def _report(result: TreeResult) -> bytes:
     listed = [
-        file._asdict() for file in result.files if file.status != "other" or file.warnings or file.notes
+        file._asdict()
+        | {"refused": [as_json(site) for site in file.refused], "next_steps": _next_steps(file)}
+        for file in result.files
+        if file.status != "other" or file.warnings or file.notes
     ]
     document = {"format": FORMAT, "summary": result.summary, "counts": result.counts, "files": listed}
     return lazy.json.dumps(document, indent=1).encode() + b"\n"

@@ -16,7 +16,7 @@ from hotswap.cli.commands.rewriting.scan_text import Scanned
 from hotswap.cli.kernel_names import KernelFilter
 from hotswap.cli.process import counted
 from hotswap.cli.progress import Progress
-from hotswap.errors import BadInput, unexpected
+from hotswap.errors import BadInput, as_json, unexpected
 from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ def _entry(file: Scanned) -> dict[str, object]:
         "instructions": found.instructions,
         "counts": dict(file.counts),
         "kernels": {kernel: dict(counts) for kernel, counts in file.kernels.items()},
-        "refused": [site._asdict() for site in found.refused],
+        "refused": [as_json(site) for site in found.refused],
         "warnings": list(found.warnings),
         **({"status": "unsupported", "unsupported": found.unsupported} if found.unsupported else {}),
         **({"notes": found.notes} if found.notes else {}),
