@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from containers.formats import ID, bundle, compressed, entries, wheel
+from containers.test_host import build as build_host
 
 import hotswap
 import support
@@ -55,6 +56,16 @@ def test_rewritten_gemm_agrees_with_the_original_and_with_numpy(run, gemm):
     assert "argument 3 (zeros:f32:64x64): bit-identical; the kernel changed 4,096 of 4,096 elements" in out
     a, b = (np.load(f"kept/argument-{n}.a0.npy").view(ml_dtypes.float8_e4m3fn).astype(float) for n in (1, 2))
     assert np.allclose(np.load("kept/argument-3.a0.npy"), a @ b.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(("form", "differs"), [("split", True), ("fused", False)])
+def test_only_a_split_wmma_rounds_differently(run, form, differs):
+    Path("gemm.co").write_bytes(support.fixture("gemm_bf8_32"))
+    matrix = "random:bf8:32x1024"
+    arguments = f"{matrix} {matrix} zeros:f32:32x32 32 32 1024 null null --block 64 --lds-bytes 16880"
+    status, out, _ = run("compare", "gemm.co", *arguments.split(), "--k128", form)
+    assert status == int(differs)
+    assert ("rounding changes" in out) == differs
 
 
 def test_fault_names_the_side(run, gemm):
@@ -189,6 +200,14 @@ def test_kernel_is_found_in_a_container(run, package, path):
     assert run("run", *chosen).out.endswith("\n  6\n")
     assert run("compare", *chosen).status == 0
     assert run("compare", *chosen, "--rewritten", "a0.whl").status == 0
+
+
+@pytest.mark.llvm
+def test_kernel_is_found_in_a_host_library(run, directory):
+    library = str(build_host(directory, "shared"))
+    arguments = (library, "--kernel", "reverse", "random:i32:4096", "zeros:i32:4096")
+    assert run("compare", *arguments).out.endswith("the results are bit-identical\n")
+    assert run("run", *arguments, "--stepping", "b0").status == 0
 
 
 @pytest.mark.parametrize("command", ["run", "compare"])

@@ -84,6 +84,8 @@ def _rewritten(options: Namespace, settings: Options, original: Kernel) -> Kerne
         process.complain(f"{source}: warning: {warning}")
     sites = sum(result.counts.values())
     print(f"{printable(source)}: {'rewrote ' + counted(sites, 'site') if sites else 'nothing to rewrite'}")
+    for each in result.report["rounding"]:
+        print(f"  rounding changes at {counted(each['sites'], 'site')}: {printable(each['change'])}")
     return original._replace(data=result.data)
 
 
