@@ -14,3 +14,7 @@ def tune() -> None:
     # Freeing one large block makes glibc keep such blocks for reuse, where it would otherwise map and fault
     # in fresh pages for every temporary array. Nothing is written to it, so it costs nothing.
     bytes(31 << 20)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

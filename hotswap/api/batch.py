@@ -76,7 +76,7 @@ def _rewrite_in_worker(data: bytes, options: Options, with_report: bool) -> Done
         raise WorkerFault(unexpected(error)) from error
 
 
-def _start_worker() -> None:
+def start_worker() -> None:
     """The parent handles Ctrl-C, and a worker must not outlive a parent that is killed."""
     tune()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -183,7 +183,7 @@ class Batch:
                 self._under_way += 1
             elif self._processes is None:
                 context = multiprocessing.get_context("spawn")
-                self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, _start_worker)
+                self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, start_worker)
             processes = self._processes
         try:
             if is_local or processes is None:

@@ -15,6 +15,7 @@ from hotswap.options import Options
 
 MAX_INPUT_BYTES = 8 << 30
 PIECE = 1 << 20
+LARGE_BYTES = 16 << 20
 STANDARD_INPUT, STANDARD_OUTPUT = 0, 1
 STANDARD_STREAM = "-"
 INPUT_HELP = "a gfx1250 code object, a file or directory that holds some, or - for standard input"
@@ -98,6 +99,10 @@ def is_excluded(path: str, globs: Sequence[str]) -> bool:
 
 def is_tree(path: str) -> bool:
     return path != STANDARD_STREAM and os.path.isdir(path)
+
+
+def is_large(path: str) -> bool:
+    return path != STANDARD_STREAM and os.path.isfile(path) and os.path.getsize(path) > LARGE_BYTES
 
 
 def are_trees(original: str, rewritten: str) -> bool:

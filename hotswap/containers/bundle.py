@@ -32,7 +32,7 @@ SIZES = {1: struct.Struct("<I8s"), 2: struct.Struct("<II8s"), 3: struct.Struct("
 CODE_MAGICS = (b"\x7fELF", b"BC\xc0\xde", b"\xde\xc0\x17\x0b", b"\x03\x02\x23\x07", b"\x10\xff\x10\xad")
 PAGE = 4096
 LONGEST_ID = 4096
-NOT_ZERO = re.compile(rb"[^\0]")
+ZEROS = re.compile(rb"\0*")  # many times as fast as a search for another byte
 COMPRESSED = "a compressed bundle"
 
 
@@ -107,17 +107,20 @@ def _digest(parts: Sequence[Buffer]) -> bytes:
     return hasher.digest()[:8]
 
 
+def after_zeros(data: Buffer, start: int) -> int:
+    zeros = ZEROS.match(data, start)
+    return zeros.end() if zeros else start
+
+
 def spans(data: memoryview) -> list[tuple[int, int]]:
     """The bundles of a run, found by their sizes: the magic can also occur inside one."""
     found: list[tuple[int, int]] = []
-    while start := NOT_ZERO.search(data, found[-1][1] if found else 0):
-        rest = data[start.start() :]
+    while (start := after_zeros(data, found[-1][1] if found else 0)) < len(data):
+        rest = data[start:]
         if not _is_bundle(rest):
-            raise BadInput(
-                f"the bytes at offset {start.start():#x}, where a bundle should start, are not one"
-            )
+            raise BadInput(f"the bytes at offset {start:#x}, where a bundle should start, are not one")
         length = _read_header(rest).end if rest[:4] == COMPRESSED_MAGIC else _read_entries(rest)[1]
-        found.append((start.start(), start.start() + length))
+        found.append((start, start + length))
         check_count(len(found), "a run of bundles")
     return found
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
-from hotswap.containers.base import Buffer, Container
+from hotswap.containers.base import HEAD_BYTES, Buffer, Container
 
 SQLITE = b"SQLite format 3\0"
 
@@ -24,7 +24,7 @@ class Format(NamedTuple):
     offset: int = 0  # of the magic, which must end within `HEAD_BYTES`
 
     def matches(self, head: Buffer) -> bool:
-        return any(head[self.offset : self.offset + len(magic)] == magic for magic in self.magics)
+        return bytes(head[:HEAD_BYTES]).startswith(self.magics, self.offset)
 
     def reader(self) -> Reader:
         return cast(Reader, import_module(self.module))
@@ -52,7 +52,8 @@ FORMATS = [
 
 
 def has_magic(head: Buffer) -> bool:
-    return any(each.matches(head) for each in FORMATS)
+    text = bytes(head[:HEAD_BYTES])  # once, since this is asked of every file and member
+    return any(text.startswith(magics, offset) for _, magics, offset in FORMATS)
 
 
 def check_whole(path: str, head: Buffer) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import random
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -15,9 +16,12 @@ import pytest
 from containers.formats import B0, CLEAN, GFX942, ID, alone, bundle, compressed, entries, kpack, unzip, wheel
 
 import hotswap
-from hotswap.api.trees import walk
+from hotswap.api.audit import Exclusions
+from hotswap.api.trees import sharing, walk
+from hotswap.cli import files
 from hotswap.containers.search import sieve
 from hotswap.containers.search.source import PIECE, Source, magics
+from hotswap.options import Options
 
 NOISE = random.Random(0).randbytes(1001)
 
@@ -128,6 +132,51 @@ def test_a_magic_is_found_once_wherever_it_lies(magic, filler):
     for at in (0, 1, 2, *range(PIECE - 20, size - 3)):
         data = ((filler + b"F") * size)[:at] + magic + filler * (size - at - 4)
         assert list(Source.of(data).find(magics)) == [at]
+
+
+def write_mixed_files():
+    Path("tree").mkdir()
+    contents = {
+        "plain": NOISE,
+        "stray": NOISE + B0,
+        "object": B0,
+        "cut": B0[:100],
+        "wheel": wheel({"kernel.co": B0}),
+        "gzip": gzip.compress(NOISE),
+        "program": Path(sys.executable).read_bytes(),
+    }
+    for name, data in contents.items():
+        Path("tree", name).write_bytes(data)
+    return [f"tree/{name}" for name in contents]
+
+
+def die(*_):
+    os._exit(1)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("search", "answered"), [(sharing._search, {"plain", "stray", "gzip", "program"}), (die, set())]
+)
+def test_processes_find_what_one_does_even_if_they_die(run, monkeypatch, search, answered):
+    write_mixed_files()
+    expected = run("scan", "--check", "--json", "tree")
+    monkeypatch.setattr(sharing, "SHARE_BYTES", 1)
+    monkeypatch.setattr(sharing, "_search", search)
+    monkeypatch.setattr(sharing.threading, "active_count", lambda: 1)
+    monkeypatch.setattr(sharing, "cores", lambda: 2)
+    assert run("scan", "--check", "--json", "tree") == expected
+    entries = walk.walk("tree").entries[1:]
+    assert set(sharing.audits("tree/", entries, Options(), Exclusions())) == answered
+
+
+def test_a_large_named_file_is_streamed_with_the_same_outcome(run, monkeypatch):
+    os.symlink("tree/stray", "link")
+    paths = [*write_mixed_files(), "link"]
+    expected = [run("scan", "--check", "--json", path) for path in paths]
+    monkeypatch.setattr(files, "LARGE_BYTES", 0)
+    monkeypatch.delattr(files, "read_each")
+    assert [run("scan", "--check", "--json", path) for path in paths] == expected
 
 
 def test_the_rest_of_the_file_is_still_rewritten(run):

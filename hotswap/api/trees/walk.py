@@ -69,24 +69,24 @@ def walk(root: Path) -> Tree:
     tree = Tree(os.fspath(root), [], {})
     if not os.path.isdir(root):
         raise BadInput(f"{printable(tree.root)}: not a directory")
-    pending = [""]
+    pending, prefix = [("", "")], tree.locate("")
     while pending:
-        path = pending.pop()
+        path, name = pending.pop()
         try:
-            with accessing():
-                entry = Entry(path, os.lstat(tree.locate(path)))
-                if entry.kind == stat.S_IFREG and atomic_file.NAME.fullmatch(os.path.basename(path)):
-                    continue
-                tree.entries.append(entry)
-                if entry.kind == stat.S_IFDIR:
-                    names = sorted(os.listdir(tree.locate(path)), reverse=True)
-                    if BACKUP_ORIGINALS in names and BACKUP_MANIFEST in names:
-                        names = [name for name in names if name not in (BACKUP_MANIFEST, BACKUP_ORIGINALS)]
-                        if path and not names:
-                            tree.entries.pop()
-                    pending += (os.path.join(path, name) for name in names)
-        except BadInput as error:
-            tree.unreadable[path] = str(error)
+            status = os.lstat(prefix + path)
+            if atomic_file.NAME.fullmatch(name) and stat.S_ISREG(status.st_mode):
+                continue
+            tree.entries.append(Entry(path, status))
+            if stat.S_ISDIR(status.st_mode):
+                names = sorted(os.listdir(prefix + path), reverse=True)
+                if BACKUP_ORIGINALS in names and BACKUP_MANIFEST in names:
+                    names = [name for name in names if name not in (BACKUP_MANIFEST, BACKUP_ORIGINALS)]
+                    if path and not names:
+                        tree.entries.pop()
+                directory = os.path.join(path, "")
+                pending += ((directory + name, name) for name in names)
+        except OSError as error:
+            tree.unreadable[path] = error.strerror or str(error)
     return tree
 
 

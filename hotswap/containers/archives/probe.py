@@ -134,7 +134,12 @@ class _Probe:
         for entry in archive.entries:
             if not zip_archive.is_readable(entry) and entry.size >= zip_archive.SMALLEST_OBJECT:
                 raise _Found
-            self._search(_up_to_damage(archive.pieces(entry)), depth + 1)
+            stored = archive.stored(entry)
+            if entry.method == zip_archive.STORED and not formats.has_magic(stored.read(0, HEAD_BYTES)):
+                # Damage hides nothing here, and the CRC-32 would take longer than the search.
+                self._search(span(stored, 0, stored.size), depth + 1)
+            else:
+                self._search(_up_to_damage(archive.pieces(entry)), depth + 1)
 
     def _salvage(self, file: Source, depth: int) -> None:
         """Without a directory, members are found by their own headers."""

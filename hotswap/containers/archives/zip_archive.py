@@ -72,9 +72,14 @@ class Zip:
         kept = [(each.raw_name, each.attributes, each.time, each.comment) for each in self.entries]
         return Outline((kept, self._directory.ending))
 
+    def stored(self, entry: Entry) -> Source:
+        """Neither unpacked nor checked."""
+        start = self._locals[entry].data_start
+        size = min(entry.packed_size, self._file.size - start)
+        return Source(size, lambda at, count: self._file.fetch(start + at, count))
+
     def pieces(self, entry: Entry) -> Iterator[Buffer]:
-        start, name = self._locals[entry].data_start, printable(entry.name)
-        stored = span(self._file, start, entry.packed_size)
+        name, stored = printable(entry.name), span(self.stored(entry), 0, entry.packed_size)
         if not is_readable(entry):
             if entry.size >= SMALLEST_OBJECT:
                 why = "encrypted" if entry.flags & ENCRYPTED else f"compressed by method {entry.method}"

@@ -63,8 +63,7 @@ def open_container(data: Buffer) -> Container:
 
 def open_run(data: memoryview) -> bundle.Run:
     found: list[tuple[int, int]] = []
-    while match := bundle.NOT_ZERO.search(data, found[-1][1] if found else 0):
-        start = match.start()
+    while (start := bundle.after_zeros(data, found[-1][1] if found else 0)) < len(data):
         found.append((start, start + _read_header(data[start:])[1]))
         check_count(len(found), "a run of offload binaries")
     return bundle.Run(data, found, "offload binary", ALIGNMENT)

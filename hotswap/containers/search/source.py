@@ -68,6 +68,8 @@ def magics(piece: Buffer) -> list[int]:
     seen = pairs == PAIRS[0]
     for pair in PAIRS[1:]:
         seen |= pairs == pair
+    if not seen[seen.argmax()]:  # faster than `nonzero`
+        return []
     even = 2 * seen.nonzero()[0]
     if len(even) <= FEW_PAIRS:
         starts = [start for at in even.tolist() for start in (at - 2, at - 1)]

@@ -12,6 +12,7 @@ from hotswap.cli.commands.rewriting import rewrite_tree
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, Refused, as_json, printable
 from hotswap.options import Options, add_arguments
+from hotswap.tuning import cores
 
 if TYPE_CHECKING:
     from hotswap import Result
@@ -38,7 +39,7 @@ def configure(parser: ArgumentParser) -> None:
         "-j",
         "--jobs",
         type=_jobs,
-        default=_cores(),
+        default=cores(),
         metavar="N",
         help="how many files or objects to work on at once (default: the cores available)",
     )
@@ -142,10 +143,6 @@ def _keep(
     ):
         atomic_file.check_unchanged(path, status)
         return backup.keep(name, status, old, result.parts) if result.changed else status
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _jobs(text: str) -> int:

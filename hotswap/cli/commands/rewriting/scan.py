@@ -87,10 +87,13 @@ def _survey(options: Namespace, settings: Options, chosen: KernelFilter, progres
     is_alone = len(options.inputs) == 1 and not files.is_tree(options.inputs[0])
     for path, data in _inputs(options, settings):
         progress.pulse()
-        if not isinstance(data, bytes | BadInput) and not data.found_code:
+        if not isinstance(data, bytes | BadInput | None) and not data.found_code:
             survey.others.append((path, data.notes))
             continue
         try:
+            if data is None:
+                with files.about(path):
+                    data = lazy.auditing.examine_named(path, settings, lazy.audit.Exclusions(options.exclude))
             found = _scan(path, data, settings, options.exclude, is_alone)
         except BadInput as error:
             progress.clear()
@@ -117,13 +120,14 @@ def _filtered(path: str, found: Scan, chosen: KernelFilter) -> Scanned:
     return Scanned(path, found, kernels, sum(map(Counter, kernels.values()), Counter[str]()))
 
 
-def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes | Audit | BadInput]]:
+def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes | Audit | BadInput | None]]:
+    """None stands for a large file that has yet to be read."""
     for path in options.inputs:
         if files.is_tree(path):
-            found = lazy.auditing.files(path, settings, lazy.audit.Exclusions(options.exclude))
+            found = lazy.auditing.files(path, settings, lazy.audit.Exclusions(options.exclude), may_fork=True)
             yield from ((os.path.join(path, inner), data) for inner, data in found)
         elif not files.is_excluded(path, options.exclude):
-            yield from files.read_each(path)
+            yield from [(path, None)] if files.is_large(path) else files.read_each(path)
 
 
 def _scan(
