@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from hotswap.elf import headers as headers
     from hotswap.emulator import wave as wave
     from hotswap.emulator.execution import launcher as launcher
+    from hotswap.rewriter import pipeline as pipeline
     from hotswap.runtime import answers as answers
     from hotswap.runtime import cache as cache
 
@@ -95,6 +96,7 @@ MODULES = {
     "listing": "hotswap.cli.listing",
     "numpy": "numpy",
     "objects": "hotswap.api.objects",
+    "pipeline": "hotswap.rewriter.pipeline",
     "registry": "hotswap.api.registry",
     "sweeping": "hotswap.cli.sweeping",
     "verification": "hotswap.api.verification",

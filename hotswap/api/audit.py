@@ -5,13 +5,12 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from hotswap.api import registry
+from hotswap import lazy
 from hotswap.containers.base import Buffer
 from hotswap.containers.search.source import Source
 from hotswap.containers.search.survey import Hit, Kind, Survey
 from hotswap.errors import BadInput
 from hotswap.options import Options
-from hotswap.rewriter import pipeline
 
 WAY_OUT = "run its program under `hotswap exec`, and acknowledge the file with --exclude"
 MOST_HITS = 1000  # that are named in one file, which has failed by then
@@ -85,7 +84,7 @@ def _problem(hit: Hit, options: Options) -> str:
     if hit.data is None:
         return f"it may be B0 code, and cannot be checked: {hit.problem}"
     try:
-        found = pipeline.scan(hit.data, registry.choose(options), options)
+        found = lazy.pipeline.scan(hit.data, lazy.registry.choose(options), options)
     except BadInput as error:
         return f"it may be B0 code, and cannot be checked: {error}"
     return (

@@ -2,8 +2,6 @@
 
 import hashlib
 import multiprocessing
-import os
-import signal
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
@@ -13,12 +11,12 @@ from typing import Any, NamedTuple, Self
 
 from hotswap import containers
 from hotswap.api import registry
+from hotswap.api.workers import start_worker
 from hotswap.containers.base import Buffer, Unmovable
 from hotswap.errors import BadInput, Refused, RefusedSite, WorkerFault, unexpected
 from hotswap.options import Options
 from hotswap.rewriter import pipeline, report
 from hotswap.rewriter.pipeline import Result
-from hotswap.tuning import tune
 
 REMEMBERED_BYTES = 512 << 20
 # Starting a process takes as long as rewriting this much, so less is done here.
@@ -74,19 +72,6 @@ def _rewrite_in_worker(data: bytes, options: Options, with_report: bool) -> Done
         raise
     except Exception as error:
         raise WorkerFault(unexpected(error)) from error
-
-
-def start_worker() -> None:
-    """The parent handles Ctrl-C, and a worker must not outlive a parent that is killed."""
-    tune()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 class Batch:

@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import random
+import re
 import sys
 import tarfile
 import zipfile
@@ -132,6 +133,14 @@ def test_a_magic_is_found_once_wherever_it_lies(magic, filler):
     for at in (0, 1, 2, *range(PIECE - 20, size - 3)):
         data = ((filler + b"F") * size)[:at] + magic + filler * (size - at - 4)
         assert list(Source.of(data).find(magics)) == [at]
+
+
+@pytest.mark.parametrize("size", [100, 5000, 20_000, PIECE + 5000])
+def test_the_search_agrees_with_a_regular_expression_on_few_hits_and_many(size):
+    words = [b"\x7fELF", b"FELF", b"CCOB", b"EL", b"LF", b"CO", b"OB", b"F", bytes(301)]
+    data = b"".join(random.Random(size).choices(words, k=size // 20))[:size]
+    expected = [match.start() for match in re.finditer(rb"(?=[\x7fF]ELF|CCOB)", data)]
+    assert list(Source.of(data).find(magics)) == expected
 
 
 def write_mixed_files():

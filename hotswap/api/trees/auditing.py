@@ -4,12 +4,12 @@ import os
 import stat
 from collections.abc import Iterator
 
+from hotswap import lazy
 from hotswap.api import audit
 from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.trees import sharing, walk
 from hotswap.containers import formats
 from hotswap.containers.base import HEAD_BYTES, machine
-from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
 from hotswap.options import Options
 
@@ -30,7 +30,7 @@ def examine_named(path: str, options: Options, exclude: Exclusions) -> bytes | A
         return walk.read(path)
     found = examine(path, options, exclude)
     if found == Audit() and not formats.is_archive(head):
-        CodeObject(head)  # raises, and says best what the file is instead
+        lazy.elf.CodeObject(head)  # raises, and says best what the file is instead
     return found
 
 

@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import suppress
 from functools import partial
 
-from hotswap import containers, lazy
+from hotswap import containers
 from hotswap.api import audit
 from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.trees import walk
@@ -33,10 +33,12 @@ def audits(prefix: str, entries: list[walk.Entry], options: Options, exclude: Ex
         return found
     import multiprocessing
 
+    from hotswap.api.workers import start_worker
+
     # A sandbox may allow no processes or semaphores, and a process may be killed.
     with suppress(OSError, NotImplementedError, futures.BrokenExecutor):
         context = multiprocessing.get_context("fork")  # Importing NumPy again takes as long as a gigabyte.
-        pool = futures.ProcessPoolExecutor(processes, context, lazy.batch.start_worker)
+        pool = futures.ProcessPoolExecutor(processes, context, start_worker)
         try:
             for answers in pool.map(partial(_search, prefix, options, exclude), shares):
                 found |= answers

@@ -34,7 +34,7 @@ def may_hold_code(file: Source) -> bool:
 
 
 def _has_sign(piece: Buffer) -> bool:
-    return any(SIGN.match(piece, start) for start in magics(piece))
+    return any(SIGN.match(piece, start) for start in Source.of(piece).find(magics))
 
 
 def _watched(pieces: Iterable[Buffer]) -> Iterator[Buffer]:

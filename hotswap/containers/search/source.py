@@ -11,13 +11,13 @@ from hotswap.containers.base import Buffer
 PIECE = 1 << 18  # stays in the processor's cache while it is compared several times
 OVERLAP = 16  # longer than any signature
 LONGEST_READ = 1 << 30  # one call of the system gives at most 2 GiB
-FEW_BYTES, FEW_PAIRS = 1 << 13, 16  # for which NumPy is not worth calling
+FEW_BYTES, FEW_PAIRS = 1 << 12, 32  # for which NumPy is not worth calling
 # An ELF file's magic, the end of that as MLIR escapes it, and a compressed bundle's. The objects of a
 # plain bundle are found by their own.
 MAGICS = (b"\x7fELF", b"FELF", b"CCOB")
-WORDS = np.frombuffer(b"".join(MAGICS), "<u4")
-# Wherever a magic starts, one of these pairs within it lies at an even offset.
-PAIRS = np.frombuffer(b"ELLFCOOB", "<u2")
+WORDS = np.frombuffer(b"".join(MAGICS), "<u4").reshape(-1, 1)
+# Wherever a magic starts, one of these pairs lies at an even offset. With each is its place in the magic.
+PAIRS = list(zip(np.frombuffer(b"ELLFCOOB", "<u2"), (1, 2, 1, 2), strict=True))
 
 
 class Source(NamedTuple):
@@ -65,17 +65,24 @@ def magics(piece: Buffer) -> list[int]:
         if text.find(b"ELF") < 0 and text.find(b"CCOB") < 0:
             return []
     pairs = np.frombuffer(piece, "<u2", len(piece) // 2)
-    seen = pairs == PAIRS[0]
-    for pair in PAIRS[1:]:
-        seen |= pairs == pair
-    if not seen[seen.argmax()]:  # faster than `nonzero`
-        return []
-    even = 2 * seen.nonzero()[0]
-    if len(even) <= FEW_PAIRS:
-        starts = [start for at in even.tolist() for start in (at - 2, at - 1)]
-        return [start for start in starts if start >= 0 and bytes(piece[start : start + 4]) in MAGICS]
+    marks = bytearray(len(pairs))  # whose `find` is several times as fast as NumPy's `nonzero`
+    seen, starts = np.frombuffer(marks, bool), []
+    for pair, place in PAIRS:
+        np.equal(pairs, pair, seen)
+        mark = -1
+        for _ in range(FEW_PAIRS):
+            if (mark := marks.find(1, mark + 1)) < 0:
+                break
+            start = 2 * mark - place
+            if start >= 0 and bytes(piece[start : start + 4]) in MAGICS:
+                starts.append(start)
+        else:
+            starts += _magics_among(piece, 2 * seen.nonzero()[0][FEW_PAIRS:] - place)
+    return sorted(starts)
+
+
+def _magics_among(piece: Buffer, starts: np.ndarray) -> list[int]:
     words = np.ndarray(len(piece) - 3, "<u4", piece, strides=1)
-    near = np.concatenate((even - 2, even - 1))
-    near = near[(near >= 0) & (near < len(words))]
-    found = words[near]
-    return sorted(near[(found == WORDS[0]) | (found == WORDS[1]) | (found == WORDS[2])].tolist())
+    starts = starts[starts < len(words)]
+    found: list[int] = starts[(words[starts] == WORDS).any(axis=0)].tolist()
+    return found
