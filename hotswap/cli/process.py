@@ -67,7 +67,11 @@ def complain(message: str) -> None:
 
 def complain_of_refusal(sites: Sequence[RefusedSite]) -> None:
     complain(f"refused: {counted(len(sites), 'site')} cannot be rewritten safely, so nothing was written")
-    print(*site_lines(sites), *step_lines(lazy.advice.next_steps(sites)), sep="\n", file=sys.stderr)
+    print(*refusal_lines(sites), sep="\n", file=sys.stderr)
+
+
+def refusal_lines(sites: Sequence[RefusedSite]) -> list[str]:
+    return [*site_lines(sites), *step_lines(lazy.advice.next_steps(sites))]
 
 
 def step_lines(steps: Sequence[str]) -> list[str]:

@@ -70,6 +70,10 @@ def test_a_shortage_of_registers_asks_for_fewer():
     assert "fewer SGPRs" in found
 
 
+def test_scan_gives_the_step_too(run):
+    assert f"  next step: {BLOCKS_OF_32}\n" in run("scan", "refused.co").out
+
+
 def test_a_reason_that_has_its_step_gets_no_other():
     assert (
         advice.next_steps([RefusedSite("", 0, "", "its digests would go stale: unpack it", "container")])

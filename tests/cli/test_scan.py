@@ -76,7 +76,7 @@ def test_bad_input_does_not_hide_the_others(run):
 
 
 def test_refused_sites_are_capped_in_text_but_not_in_json(run):
-    assert run("scan", "refused.co").out.endswith("  and 3 more\n")
+    assert "]\n  and 3 more\n  next step: " in run("scan", "refused.co").out
     refused = json.loads(run("scan", "--json", "refused.co").out)["objects"][0]["refused"]
     assert [(site["kernel"], site["rule"]) for site in refused] == [("kernel", "block16-convert")] * 23
 

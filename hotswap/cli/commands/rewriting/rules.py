@@ -10,7 +10,7 @@ from hotswap.errors import printable
 FORMAT = 1
 FIELDS = ("name", "summary", "exact", "evidence", "default")
 
-EXAMPLES = ["hotswap rules"]
+EXAMPLES = ["hotswap rules", "hotswap rules ds-2addr"]
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -114,7 +114,7 @@ def _remarks(file: Scanned) -> Iterator[tuple[str, str]]:
     if found.refused:
         sites = counted(len(found.refused), "site")
         yield f"{printable(file.path)}: {sites} cannot be rewritten safely", terminal.BAD
-        yield from _plain(process.site_lines(found.refused))
+        yield from _plain(process.refusal_lines(found.refused))
     yield from ((line, terminal.BAD) for line in process.unsupported_lines(file.path, found.unsupported))
     yield from _plain(process.note_lines(file.path, found.notes))
 
