@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from hotswap.cli.emulation import arguments as arguments
     from hotswap.cli.emulation import differences as differences
     from hotswap.cli.emulation import finding as finding
+    from hotswap.cli.page import rendering
     from hotswap.elf import headers as headers
     from hotswap.emulator import wave as wave
     from hotswap.emulator.execution import launcher as launcher
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from hotswap.runtime import answers as answers
     from hotswap.runtime import cache as cache
 
+    cost_page = rendering
     rich_box, rich_console, rich_progress, rich_table = rich.box, rich.console, rich.progress, rich.table
 
 MODULES = {
@@ -85,6 +87,7 @@ MODULES = {
     "comparison": "hotswap.api.trees.comparison",
     "compiler": "hotswap.compiler",
     "cost_document": "hotswap.api.cost.document",
+    "cost_page": "hotswap.cli.page.rendering",
     "cost_survey": "hotswap.api.cost.survey",
     "cost_text": "hotswap.cli.cost_text",
     "differences": "hotswap.cli.emulation.differences",

@@ -69,8 +69,8 @@ def _row(kernel: Kernel, is_one_object: bool) -> list[str]:
     name = terminal.kernel_name(kernel.name)
     if not is_one_object:
         name += f" in {kernel.path}" + (f": {kernel.member}" if kernel.member else "")
-    cycles = [_cycles(kernel.main.before), _cycles(kernel.main.after)] if kernel.main else ["", ""]
-    return [_ratio(kernel.slowdown), *cycles, "; ".join(_notes(kernel)), name]
+    spans = [cycles(kernel.main.before), cycles(kernel.main.after)] if kernel.main else ["", ""]
+    return [ratio(kernel.slowdown), *spans, "; ".join(_notes(kernel)), name]
 
 
 def _notes(kernel: Kernel) -> Iterator[str]:
@@ -80,6 +80,10 @@ def _notes(kernel: Kernel) -> Iterator[str]:
         yield "what was added for sites elsewhere"
     else:
         yield "no site on its main pass" if kernel.sites else "no site"
+    yield from effects(kernel)
+
+
+def effects(kernel: Kernel) -> Iterator[str]:
     if worst := _worst_loop(kernel):
         yield worst
     if kernel.loses_occupancy:
@@ -89,7 +93,7 @@ def _notes(kernel: Kernel) -> Iterator[str]:
     if kernel.is_partial:
         yield "calls left out"
     for other in kernel.cheaper:
-        yield f"{_ratio(other.slowdown)} with {other.options}"
+        yield f"{ratio(other.slowdown)} with {other.options}"
 
 
 def _worst_loop(kernel: Kernel) -> str:
@@ -97,12 +101,12 @@ def _worst_loop(kernel: Kernel) -> str:
     worst = max(kernel.loops, key=lambda loop: loop.slowdown.high, default=None)
     if worst is None or round(worst.slowdown.high, 2) <= max(round(kernel.slowdown.high, 2), 1):
         return ""
-    return f"{_ratio(worst.slowdown)} in the loop at {worst.address:#x}"
+    return f"{ratio(worst.slowdown)} in the loop at {worst.address:#x}"
 
 
-def _ratio(span: Span) -> str:
-    return "-".join(dict.fromkeys(f"{ratio:.2f}" for ratio in span)) + "x"
+def ratio(span: Span) -> str:
+    return "-".join(dict.fromkeys(f"{end:.2f}" for end in span)) + "x"
 
 
-def _cycles(span: Span) -> str:
-    return "-".join(dict.fromkeys(f"{cycles:,}" for cycles in span))
+def cycles(span: Span) -> str:
+    return "-".join(dict.fromkeys(f"{end:,}" for end in span))

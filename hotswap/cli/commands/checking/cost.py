@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING
 from hotswap import lazy
 from hotswap.cli import files, kernel_names, process, rule_options
 from hotswap.cli.progress import Progress
+from hotswap.errors import BadInput
 from hotswap.options import add_arguments
 
 if TYPE_CHECKING:
     from hotswap.api.cost.records import Costs
 
 MOST_SHOWN = 10
-EXAMPLES = ["hotswap cost kernels.co", "hotswap cost kernels.co kernels.a0.co --kernel gemm --json"]
+EXAMPLES = [
+    "hotswap cost kernels.co --html cost.html",
+    "hotswap cost kernels.co kernels.a0.co --kernel gemm --json",
+]
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -27,19 +31,37 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--all", action="store_true", help=f"list every kernel, not only the {MOST_SHOWN} costliest"
     )
+    parser.add_argument(
+        "--html", metavar="FILE", help="also write one self-contained page, with charts and loops"
+    )
     kernel_names.add_filter(parser)
     add_arguments(parser)
     files.add_exclude(parser)
 
 
 def run(options: Namespace) -> int:
-    costs = _survey(options, listings=0)
+    if options.html is not None:
+        _check_page(options)
+    costs = _survey(options, listings=0 if options.html is None else MOST_SHOWN)
+    if options.html is not None and (costs.kernels or not costs.errors):
+        page = lazy.cost_page.render(costs, options.input, options.rewritten, options.kernel)
+        files.write({options.html: page})
+        if files.is_standard_output(options.html):
+            return _complain(costs)
     if options.json:
         print(lazy.json.dumps(lazy.cost_document.document(costs)))
     elif costs.kernels or not costs.errors:
         most = None if options.all else MOST_SHOWN
         lazy.cost_text.show(costs, most, with_unaffected=options.all or bool(options.kernel))
     return _complain(costs)
+
+
+def _check_page(options: Namespace) -> None:
+    for path in filter(None, (options.input, options.rewritten)):
+        if files.same_file(options.html, path):
+            raise BadInput(f"the page would replace the input, {path}")
+    if options.json and files.is_standard_output(options.html):
+        raise BadInput("--html and --json cannot both go to standard output")
 
 
 def _survey(options: Namespace, listings: int) -> Costs:
