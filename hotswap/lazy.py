@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from hotswap.cli import rules_page as rules_page
     from hotswap.cli import sweeping as sweeping
     from hotswap.cli import terminal as terminal
+    from hotswap.cli.commands.checking import verify as verify
+    from hotswap.cli.commands.rewriting import rewrite_tree as rewrite_tree
     from hotswap.cli.emulation import arguments as arguments
     from hotswap.cli.emulation import differences as differences
     from hotswap.cli.emulation import finding as finding
@@ -69,7 +71,9 @@ MODULES = {
     "left_behind": "hotswap.api.trees.left_behind",
     "metadata": "importlib.metadata",
     "rules_page": "hotswap.cli.rules_page",
+    "rewrite_tree": "hotswap.cli.commands.rewriting.rewrite_tree",
     "undoing": "hotswap.api.trees.undoing",
+    "verify": "hotswap.cli.commands.checking.verify",
     "walk": "hotswap.api.trees.walk",
     # Only output for people needs these.
     "demangler": "hotswap.cli.demangler",

@@ -71,7 +71,13 @@ def complain_of_refusal(sites: Sequence[RefusedSite]) -> None:
 
 
 def refusal_lines(sites: Sequence[RefusedSite]) -> list[str]:
-    return [*site_lines(sites), *step_lines(lazy.advice.next_steps(sites))]
+    steps = step_lines(lazy.advice.next_steps(sites))
+    if sys.stderr.isatty():  # A log keeps the whole symbols.
+        named = [
+            site._replace(kernel=lazy.terminal.kernel_name(site.kernel)) for site in sites[:MAX_SITES_SHOWN]
+        ]
+        sites = [*named, *sites[MAX_SITES_SHOWN:]]
+    return [*site_lines(sites), *steps]
 
 
 def step_lines(steps: Sequence[str]) -> list[str]:

@@ -67,6 +67,12 @@ def test_pipe_gets_plain_text_and_whole_symbols(run, command, monkeypatch):
     assert GEMM in out and out.isascii() and "\x1b" not in out
 
 
+def test_refusal_has_the_short_name():
+    block16 = "v_cvt_scale_pk8_f16_fp8 v[4:7], v[0:1], v2 scale_sel:8"
+    Path("refused.co").write_bytes(support.build(f".kernel {GEMM}\n{block16}\ns_endpgm"))
+    assert "blas::gemm<float, 64> at 0x" in on_terminal("scan refused.co")
+
+
 def test_progress_bar_is_erased_before_the_result():
     Path("tree").mkdir()
     Path("in.co").rename("tree/in.co")

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from hotswap import atomic_file, containers, lazy
 from hotswap.cli import files, process, rule_options
-from hotswap.cli.commands.checking import verify
-from hotswap.cli.commands.rewriting import rewrite_tree
 from hotswap.cli.progress import Progress
 from hotswap.errors import BadInput, Refused, as_json, printable
 from hotswap.options import Options, add_arguments
@@ -53,7 +51,7 @@ def run(options: Namespace) -> int:
     output = _output_path(options)
     settings = rule_options.checked(options)
     if files.is_tree(options.input):
-        return rewrite_tree.run(options, settings, output)
+        return lazy.rewrite_tree.run(options, settings, output)
     replaces = {output: os.stat(output)} if options.in_place and os.path.exists(output) else {}
     data = files.read(options.input)
     if options.in_place:
@@ -67,9 +65,9 @@ def run(options: Namespace) -> int:
         return _refuse(options, settings, refused=sites, next_steps=lazy.advice.next_steps(refusal.sites))
     has_code = result.changed or containers.is_object(data) or containers.recognises(data)
     is_verified = options.verify and has_code and not files.is_excluded(options.input, options.exclude)
-    verified = verify.check(data, result.data) if is_verified else None
+    verified = lazy.verify.check(data, result.data) if is_verified else None
     if verified is not None and not verified.ok:
-        print(*verify.lines(options.input, verified), sep="\n", file=sys.stderr)
+        print(*lazy.verify.lines(options.input, verified), sep="\n", file=sys.stderr)
         process.complain("the result failed verification, so nothing was written")
         steps = [lazy.advice.NOT_VERIFIED]
         print(*process.step_lines(steps), file=sys.stderr)
@@ -102,7 +100,7 @@ def run(options: Namespace) -> int:
         print(*process.unsupported_lines(options.input, unsupported), sep="\n", file=sys.stderr)
         return process.REFUSED
     if verified is not None:
-        print(*verify.lines(output, verified), sep="\n", file=console)
+        print(*lazy.verify.lines(output, verified), sep="\n", file=console)
     return process.DONE
 
 
