@@ -75,7 +75,7 @@ def _row(kernel: Kernel, is_one_object: bool) -> list[str]:
 
 def _notes(kernel: Kernel) -> Iterator[str]:
     if kernel.rules:
-        yield ", ".join(f"{rule} {count:,}" for rule, count in kernel.rules.items())
+        yield "sites: " + ", ".join(f"{rule} {count:,}" for rule, count in kernel.rules.items())
     elif kernel.is_slower:
         yield "what was added for sites elsewhere"
     else:
@@ -84,6 +84,8 @@ def _notes(kernel: Kernel) -> Iterator[str]:
 
 
 def effects(kernel: Kernel) -> Iterator[str]:
+    if kernel.extra:
+        yield "more cycles at " + ", ".join(f"{name} ({cycles(more)})" for name, more in kernel.extra)
     if worst := _worst_loop(kernel):
         yield worst
     if kernel.loses_occupancy:

@@ -10,7 +10,7 @@ from .comparison import (
     compare_kernels,
     estimate,
 )
-from .pricing import Line, Pass, Prices, Range
+from .pricing import Line, Pass, Prices, Range, cycles_by_opcode
 
 __all__ = [
     "Blocks",
@@ -24,5 +24,6 @@ __all__ = [
     "check_same_kernels",
     "compare",
     "compare_kernels",
+    "cycles_by_opcode",
     "estimate",
 ]

@@ -9,6 +9,7 @@ from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, offsets, ranges
 
 NOWHERE = -1
+FAR = 1 << 40  # NOWHERE, as a distance between blocks
 
 
 class Blocks:
@@ -37,6 +38,12 @@ class Blocks:
         self.matrix_cycles: list[int] = indices(busy).tolist()
         self.weights: list[int] = indices(busy + graph.ends - graph.firsts).tolist()
 
+        # The same facts in a form that is equal wherever the code lies.
+        own, targets = np.arange(len(lasts)), np.stack([onward, np.where(is_fork, taken, NOWHERE)])
+        distances = np.where(targets == NOWHERE, FAR, targets - own)
+        self.edges = np.stack([*distances, np.where(is_fork, flow.code.opcodes[lasts], 0)], axis=1)
+        self.work = np.stack([indices(busy), graph.ends - graph.firsts], axis=1)
+
     def instructions(self, blocks: Indices) -> tuple[Indices, Indices]:
         """All that runs in these blocks, in order, and where each block starts in that, then the total."""
         flow, graph = self.program.flow, self.program.graph
@@ -52,6 +59,22 @@ class Blocks:
             run = np.insert(run, np.repeat(offsets(lengths)[1:][through], 2), extra.ravel())
             lengths = lengths + 2 * through
         return run, offsets(lengths)
+
+    def own_blocks(self) -> list[slice | None]:
+        """For each kernel, the blocks of its function, if it starts with the first and never leaves them."""
+        flow, functions, firsts = self.program.flow, self.program.functions, self.program.graph.firsts
+        outward = flow.sources[functions.of(flow.sources) != functions.of(flow.targets)]
+        lasts = functions.ends - 1
+        runs_on = lasts[flow.reachable[lasts] & flow.falls[lasts]]
+        leaves = self.kernels_with(np.concatenate([outward, runs_on, flow.unknown_transfers])).tolist()
+        starts, ends = (
+            firsts.searchsorted(bounds[functions.of_kernels]).tolist()
+            for bounds in (functions.firsts, functions.ends)
+        )
+        return [
+            slice(start, end) if start == entry and not may_leave else None
+            for start, end, entry, may_leave in zip(starts, ends, self.entries, leaves, strict=True)
+        ]
 
     def kernels_with(self, instructions: Indices) -> Flags:
         """For each kernel, whether its own function holds any of these."""

@@ -1,18 +1,18 @@
 """Pairs each loop of an object with the same loop of a rewrite of it, and prices both."""
 
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
 
 from hotswap.cycles.blocks import Blocks
-from hotswap.cycles.loops import Nest, Turn, Walk
-from hotswap.cycles.pricing import Pass, Prices, Range, price
+from hotswap.cycles.pricing import Pass, Prices, Range, identify, price
+from hotswap.cycles.routes import Routes
 from hotswap.elf import CodeObject
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Flags
 
 RELATIVE = (Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
 
@@ -75,57 +75,52 @@ def check_same_kernels(original: CodeObject, rewritten: CodeObject) -> None:
 
 def changed_kernels(old: Blocks, new: Blocks) -> list[int]:
     """The rows of those whose own code may differ."""
-    leaves = _leaves_its_function(old).tolist()
-    return [row for row, may_leave in enumerate(leaves) if may_leave or _words(old, row) != _words(new, row)]
+    words = zip(_words(old), _words(new), old.own_blocks(), strict=True)
+    return [row for row, (before, after, own) in enumerate(words) if own is None or before != after]
 
 
-def compare_kernels(old: Blocks, new: Blocks, rows: list[int], prices: Prices) -> list[KernelCost]:
+def compare_kernels(
+    old: Blocks, new: Blocks, rows: list[int], prices: Prices, *, every_loop: bool = True
+) -> list[KernelCost]:
+    """Without `every_loop`, those that are the same in both are left out, but for the main one."""
     kernels, flow = old.program.object.kernels, old.program.flow
     calls = flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)
     calls = calls[flow.falls[calls] & flow.reachable[calls]]
     is_partial = old.kernels_with(np.concatenate([calls, flow.unknown_transfers])).tolist()
 
-    costs = []
+    routes, costs = Routes(old, new), []
     for row in rows:
-        name, before, after = kernels.name(row), Walk(old, old.entries[row]), Walk(new, new.entries[row])
-        if _conditions(before) != _conditions(after):
-            raise BadInput(f"{printable(name)} has other branches in the second object, which is no rewrite")
-        nest = Nest(before)
-        loops = [
+        found = [
             Comparison(
-                int(old.addresses[loop.header]),
-                *_passes(before, after, loop.turns, is_loop=True),
-                loop.holds_matrix_loop,
+                int(old.addresses[route.header] if route.is_loop else kernels.entries[row]),
+                Pass(old, route.before, route.is_loop),
+                Pass(new, route.after, route.is_loop),
+                route.holds_matrix_loop,
             )
-            for loop in sorted(nest.loops)
+            for route in routes.of_kernel(row)
         ]
-        if loops:
-            main = max(loops, key=_importance)
-        else:
-            passes = _passes(before, after, nest.longest_way(), is_loop=False)
-            main = Comparison(int(kernels.entries[row]), *passes)
-        costs.append(KernelCost(name, loops, main, is_partial[row]))
+        loops = [each for each in found if each.original.is_loop]
+        costs.append(KernelCost(kernels.name(row), loops, max(found, key=_importance), is_partial[row]))
 
     comparisons = [each for cost in costs for each in cost.loops or [cost.main]]
+    identify(old, [each.original for each in comparisons])
+    identify(new, [each.rewritten for each in comparisons])
+    if not every_loop:
+        for cost in costs:
+            cost.loops[:] = [
+                each
+                for each in cost.loops
+                if each is cost.main or each.original.contents != each.rewritten.contents
+            ]
+        comparisons = [each for cost in costs for each in cost.loops or [cost.main]]
     price(old, [each.original for each in comparisons], prices)
     price(new, [each.rewritten for each in comparisons], prices)
     return costs
 
 
-def _passes(before: Walk, after: Walk, turns: list[Turn], *, is_loop: bool) -> tuple[Pass, Pass]:
-    return (
-        Pass(before.blocks, before.follow(turns, is_loop=is_loop), is_loop),
-        Pass(after.blocks, after.follow(turns, is_loop=is_loop), is_loop),
-    )
-
-
-def _conditions(walk: Walk) -> list[int]:
-    return [walk.blocks.conditions[fork] for fork in walk.forks]
-
-
 def _importance(loop: Comparison) -> tuple[bool, int, int]:
-    blocks, way = loop.original.blocks, loop.original.way.blocks
-    return not loop.holds_matrix_loop, loop.original.matrix_cycles, sum(blocks.weights[each] for each in way)
+    weight = sum(map(loop.original.blocks.weights.__getitem__, loop.original.way.blocks))
+    return not loop.holds_matrix_loop, loop.original.matrix_cycles, weight
 
 
 def _names(code_object: CodeObject) -> list[str]:
@@ -133,22 +128,14 @@ def _names(code_object: CodeObject) -> list[str]:
     return [kernels.name(row) for row in range(len(kernels))]
 
 
-def _leaves_its_function(blocks: Blocks) -> Flags:
-    """For each kernel, whether code beyond its own words may run."""
-    flow, functions = blocks.program.flow, blocks.program.functions
-    outward = flow.sources[functions.of(flow.sources) != functions.of(flow.targets)]
-    lasts = functions.ends - 1
-    runs_on = lasts[flow.reachable[lasts] & flow.falls[lasts]]
-    return blocks.kernels_with(np.concatenate([outward, runs_on, flow.unknown_transfers]))
-
-
-def _words(blocks: Blocks, row: int) -> bytes:
-    """From a kernel's entry to the end of the last block of its function."""
-    program = blocks.program
-    function = program.functions.of_kernels[row]
-    last = program.graph.ends[program.graph.firsts.searchsorted(program.functions.ends[function]) - 1] - 1
-    end = program.code.starts[last] + program.code.lengths[last]
-    return program.code.words[program.functions.starts[function] : end].tobytes()
+def _words(blocks: Blocks) -> Iterator[bytes]:
+    """For each kernel, from its entry to the end of the last block of its function."""
+    code, graph, functions = blocks.program.code, blocks.program.graph, blocks.program.functions
+    lasts = graph.ends[graph.firsts.searchsorted(functions.ends[functions.of_kernels]) - 1] - 1
+    starts, ends = functions.starts[functions.of_kernels], code.starts[lasts] + code.lengths[lasts]
+    return (
+        code.words[start:end].tobytes() for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
+    )
 
 
 def _identities(trip: Pass) -> list[tuple[int, ...]]:

@@ -11,9 +11,12 @@ from hotswap.cycles.blocks import Blocks
 from hotswap.cycles.loops import Way
 from hotswap.cycles.steps import Steps, steps_of
 from hotswap.cycles.wave import finishing_times
-from hotswap.isa import Instruction, decode
+from hotswap.isa import OPCODE_NAMES, Instruction, decode
 from hotswap.isa.timing import SLOW_FACTOR
+from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, indices, offsets, ranges
+
+WITHOUT_OFFSET = 0xFFFF0000
 
 
 class Range(NamedTuple):
@@ -39,11 +42,12 @@ class Pass:
     way: Way
     is_loop: bool
     cycles: Range = Range(0, 0)  # noqa: RUF009 (a tuple, which nothing can change)
+    contents: tuple[bool, bytes] = (False, b"")  # all that its price depends on
 
     @property
     def matrix_cycles(self) -> int:
         """For how long it keeps the matrix unit busy."""
-        return sum(self.blocks.matrix_cycles[block] for block in self.way.blocks)
+        return sum(map(self.blocks.matrix_cycles.__getitem__, self.way.blocks))
 
     def instructions(self) -> Indices:
         return self.blocks.instructions(indices(self.way.blocks))[0]
@@ -65,18 +69,43 @@ class Pass:
 
 
 def price(blocks: Blocks, passes: Sequence[Pass], prices: Prices) -> None:
-    """Fill in the cycles of passes through one object."""
-    keys = _contents(blocks, passes)
-    fresh = {key: each for key, each in zip(keys, passes, strict=True) if key not in prices}
+    """Fill in the cycles of passes through one object, which `identify` has seen."""
+    fresh = list({each.contents: each for each in passes if each.contents not in prices}.values())
     if fresh:
-        run, is_taken, bounds = _lay_out(blocks, list(fresh.values()))
+        run, is_taken, bounds = _lay_out(blocks, fresh)
         steps = steps_of(blocks.program, run, is_taken, bounds)
-        for (key, each), (first, end) in zip(fresh.items(), pairwise(bounds.tolist()), strict=True):
-            warm_up = (end - first) // 2 if each.is_loop else 0
-            fast, slow = ([0, *times] for times in _times(steps, first, end, each.matrix_cycles > 0))
-            prices[key] = Range(fast[-1] - fast[warm_up], slow[-1] - slow[warm_up])
-    for key, each in zip(keys, passes, strict=True):
-        each.cycles = prices[key]
+        # Passes that differ only in their registers or constants have the same steps.
+        known: dict[tuple[bool | bytes, ...], Range] = {}
+        for each, (first, end) in zip(fresh, pairwise(bounds.tolist()), strict=True):
+            key = each.is_loop, *(column[first:end].tobytes() for column in steps)
+            if key not in known:
+                warm_up = (end - first) // 2 if each.is_loop else 0
+                fast, slow = ([0, *times] for times in _times(steps, first, end, each.matrix_cycles > 0))
+                known[key] = Range(fast[-1] - fast[warm_up], slow[-1] - slow[warm_up])
+            prices[each.contents] = known[key]
+    for each in passes:
+        each.cycles = prices[each.contents]
+
+
+def cycles_by_opcode(blocks: Blocks, passes: Sequence[Pass]) -> list[dict[str, Range]]:
+    """For each pass through one object, how its cycles divide among mnemonics. A stall is the waiter's."""
+    distinct = {each.contents: each for each in passes}
+    if not distinct:
+        return []
+    run, is_taken, bounds = _lay_out(blocks, list(distinct.values()))
+    steps, found = steps_of(blocks.program, run, is_taken, bounds), {}
+    for each, (first, end) in zip(distinct.values(), pairwise(bounds.tolist()), strict=True):
+        warm_up = (end - first) // 2 if each.is_loop else 0
+        opcodes, kinds = np.unique(
+            blocks.program.code.opcodes[run[first + warm_up : end]], return_inverse=True
+        )
+        fast, slow = (
+            indices(np.bincount(kinds, np.diff([0, *times])[warm_up:])).tolist()
+            for times in _times(steps, first, end, each.matrix_cycles > 0)
+        )
+        names = [OPCODE_NAMES[opcode] for opcode in opcodes.tolist()]
+        found[each.contents] = dict(zip(names, map(Range, fast, slow), strict=True))
+    return [found[each.contents] for each in passes]
 
 
 def _times(steps: Steps, first: int, end: int, has_matrix: bool = True) -> tuple[list[int], list[int]]:
@@ -103,8 +132,8 @@ def _lay_out(blocks: Blocks, passes: Sequence[Pass]) -> tuple[Indices, Flags, In
     return run, is_taken, starts[bounds]
 
 
-def _contents(blocks: Blocks, passes: Sequence[Pass]) -> list[tuple[bool, bytes]]:
-    """All that the price of each depends on: for each block its words, its bank mode and how it is left."""
+def identify(blocks: Blocks, passes: Sequence[Pass]) -> None:
+    """Fill in the contents of each: for each block its words, its bank mode and how it is left."""
     program = blocks.program
     code, graph = program.code, program.graph
     way, is_left_by_branch, bounds = _joined([each.way for each in passes])
@@ -116,5 +145,8 @@ def _contents(blocks: Blocks, passes: Sequence[Pass]) -> list[tuple[bool, bytes]
     words[ends[1:] - 1] = (
         program.modes.before(firsts) << 2 | is_left_by_branch << 1 | program.flow.falls[lasts]
     )
-    spans = pairwise(ends[bounds].tolist())
-    return [(each.is_loop, words[a:b].tobytes()) for each, (a, b) in zip(passes, spans, strict=True)]
+    # A branch costs the same however far it goes.
+    has_offset = np.isin(program.flow.kinds[lasts], (Transfer.BRANCH, Transfer.JUMP))
+    words[ends[1:][has_offset] - 2] &= WITHOUT_OFFSET
+    for each, (first, end) in zip(passes, pairwise(ends[bounds].tolist()), strict=True):
+        each.contents = each.is_loop, words[first:end].tobytes()

@@ -13,6 +13,7 @@ from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Indices, indices
 from hotswap.rewriter.editing.edits import Edits
 
+K128 = opcode_mask("v_wmma_(f32|f16)_16x16x128_(fp8|bf8)_(fp8|bf8)")
 HALF_OF_K128 = opcode_mask("v_wmma_(f32|f16)_16x16x64_(fp8|bf8)_(fp8|bf8)")
 SCALE16 = opcode_mask("v_wmma_scale16_f32_16x16x128_f8f6f4")
 
@@ -73,10 +74,11 @@ def options_of(original: Program, rewritten: Program) -> Options:
         else:
             return recorded
     gains_halves = len(rewritten.flow.select(HALF_OF_K128)) > len(original.flow.select(HALF_OF_K128))
+    is_fused = len(original.flow.select(K128)) and not gains_halves
     loses_scale16 = len(original.flow.select(SCALE16)) and not len(rewritten.flow.select(SCALE16))
     # Rewriters that leave no note add every wait.
     return Options(
         policy="cautious",
-        k128="split" if gains_halves else "fused",
+        k128="fused" if is_fused else "split",
         enable=("scale16",) if loses_scale16 else (),
     )

@@ -30,6 +30,7 @@ def _kernel(kernel: Kernel) -> dict[str, Any]:
         "loops": [_pass(loop) for loop in kernel.loops],
         "rules": kernel.rules,
         "sites": kernel.sites,
+        "extra": [each._asdict() for each in kernel.extra],
         "waves_before": kernel.waves[0],
         "waves_after": kernel.waves[1],
         "rounding": kernel.rounding,

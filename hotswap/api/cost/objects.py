@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hotswap import cycles
 from hotswap.api import registry
 from hotswap.api.cost.causes import Causes, options_of
-from hotswap.api.cost.records import NOTICEABLE, Alternative, Kernel, Line, Listing, PassCost, Span
+from hotswap.api.cost.records import NOTICEABLE, Alternative, Extra, Kernel, Line, Listing, PassCost, Span
 from hotswap.cycles import Blocks, Comparison, Pass, Prices, Range
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, Refused
@@ -16,6 +16,8 @@ from hotswap.rewriter import pipeline
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.editing.edits import Edits
+
+MOST_EXTRA = 3
 
 
 class ObjectCost(NamedTuple):
@@ -62,20 +64,16 @@ class Estimator:
         used = options_of(old, new)
         edits = Edits(old, registry.choose(used).active, used)
         # A rule that matches as often afterwards was not applied, and so has caused nothing.
-        lenient = used._replace(policy="compiler", disable=())
-        left = Edits(new, registry.choose(lenient).active, lenient).counts
-        unapplied = frozenset(rule for rule, count in edits.counts.items() if left.get(rule, 0) >= count)
-        if original == given:
-            unapplied = frozenset(edits.counts)
+        again = Edits(new, registry.choose(used).active, used).counts
+        unapplied = frozenset(rule for rule, count in edits.counts.items() if again.get(rule, 0) >= count)
+        needed = Options()
+        left = again if used == needed else Edits(new, registry.choose(needed).active, needed).counts
 
-        others = {}
-        if not left or after.rewrites != before.rewrites or original != given:
-            afresh = self._options._replace(enable=used.enable) if not self._options.enable else self._options
-            others[_flags(afresh, used) or f"--policy {afresh.policy}"] = afresh
-            for _, options in _variations(afresh, edits):
-                others[_flags(options, used) or f"--policy {options.policy}"] = options
+        afresh = self._options._replace(enable=self._options.enable or used.enable)
+        choices = [afresh, *(options for _, options in _variations(afresh, edits))]
+        others = {_flags(options, used) or f"--policy {options.policy}": options for options in choices}
         warnings = tuple(
-            f"the rewrite still has {count:,} of the sites of {rule}, whose cost is left out"
+            f"the second file still needs {rule}, whose cost is left out (sites: {count:,})"
             for rule, count in left.items()
         )
         return ObjectCost(self._kernels(old, new, Causes(edits, unapplied), others), warnings)
@@ -98,7 +96,7 @@ class Estimator:
             return []
         old, new = Blocks(original), Blocks(rewritten)
         rows = [row for row in cycles.changed_kernels(old, new) if row in kernels]
-        costs = cycles.compare_kernels(old, new, rows, self._prices)
+        costs = cycles.compare_kernels(old, new, rows, self._prices, every_loop=False)
         on_main = causes.on_passes([cost.main.original for cost in costs])
         for row, cost, rules in zip(rows, costs, on_main, strict=True):
             kernels[row] = kernels[row]._replace(
@@ -114,9 +112,15 @@ class Estimator:
                 kernels[row] = kernels[row]._replace(
                     sites=sites, rounding=causes.rounding(row), is_partial=True
                 )
-        if slower := [row for row in rows if kernels[row].is_slower]:
+        if slower := {
+            row: cost.main for row, cost in zip(rows, costs, strict=True) if kernels[row].is_slower
+        }:
+            before = cycles.cycles_by_opcode(old, [main.original for main in slower.values()])
+            after = cycles.cycles_by_opcode(new, [main.rewritten for main in slower.values()])
+            for row, extra in zip(slower, map(_extra, before, after), strict=True):
+                kernels[row] = kernels[row]._replace(extra=extra)
             for flags, options in others.items():
-                for row, slowdown in self._slowdowns(old, slower, options):
+                for row, slowdown in self._slowdowns(old, list(slower), options):
                     kernels[row] = _with_alternative(kernels[row], Alternative(flags, slowdown))
         return list(kernels.values())
 
@@ -124,7 +128,8 @@ class Estimator:
         """Options that are refused are no alternative."""
         with suppress(Refused):
             new = Blocks(Program(CodeObject(_rewrite(old.program.object.data, options).data)))
-            for row, cost in zip(rows, cycles.compare_kernels(old, new, rows, self._prices), strict=True):
+            costs = cycles.compare_kernels(old, new, rows, self._prices, every_loop=False)
+            for row, cost in zip(rows, costs, strict=True):
                 yield row, _span(cost.main.slowdown)
 
 
@@ -158,6 +163,17 @@ def _with_alternative(kernel: Kernel, other: Alternative) -> Kernel:
     return kernel._replace(
         cheaper=tuple(sorted((*kernel.cheaper, other), key=lambda each: sum(each.slowdown)))
     )
+
+
+def _extra(before: dict[str, Range], after: dict[str, Range]) -> tuple[Extra, ...]:
+    """The mnemonic that gains most cycles, and any that gain a quarter as many."""
+    gains = {}
+    for name, (fast, slow) in after.items():
+        was = before.get(name, Range(0, 0))
+        gains[name] = _span(Range(max(fast - was.factor_1, 0), max(slow - was.factor_4, 0)))
+    names = sorted(gains, key=lambda name: -sum(gains[name]))[:MOST_EXTRA]
+    least = max(sum(gains[names[0]]) / 4, 1)
+    return tuple(Extra(name, gains[name]) for name in names if sum(gains[name]) >= least)
 
 
 def _span(figures: Range) -> Span:

@@ -33,19 +33,25 @@ class Alternative(NamedTuple):
     slowdown: Span
 
 
+class Extra(NamedTuple):
+    instruction: str  # a mnemonic
+    cycles: Span  # how many more are spent at it, stalls included
+
+
 class Kernel(NamedTuple):
     name: str  # as the object has it, so it may hold anything
     path: str
     member: str  # the object's place in a container
     row: int  # among the kernels of its object
     main: PassCost | None  # None if the rewrite leaves its code alone
-    loops: tuple[PassCost, ...]  # by address
+    loops: tuple[PassCost, ...]  # by address: the main one, and each that the rewrite changes
     rules: dict[str, int]  # the sites on the main pass, most first
     sites: dict[str, int]  # those in all its code, and in functions that it shares
     waves: tuple[int, int]  # that fit on a SIMD, before and after
     rounding: tuple[str, ...]  # each way in which results may differ
     is_partial: bool = False  # what its calls and computed jumps lead to is left out
     cheaper: tuple[Alternative, ...] = ()  # cheapest first
+    extra: tuple[Extra, ...] = ()  # where most of the main pass's added cycles go, most first
 
     @property
     def slowdown(self) -> Span:
