@@ -62,7 +62,8 @@ def _totals(costs: Costs) -> Iterator[tuple[str, str]]:
 
 
 def _has_effects(kernel: Kernel) -> bool:
-    return bool(kernel.loses_occupancy or kernel.rounding or _worst_loop(kernel))
+    may_hide_cost = kernel.is_partial and kernel.sites
+    return bool(kernel.loses_occupancy or kernel.rounding or may_hide_cost or _worst_loop(kernel))
 
 
 def _row(kernel: Kernel, is_one_object: bool) -> list[str]:

@@ -23,6 +23,7 @@ MOST_EXTRA = 3
 class ObjectCost(NamedTuple):
     kernels: list[Kernel]  # with no path or member yet
     warnings: tuple[str, ...]
+    unsupported: tuple[str, ...] = ()
 
 
 class Estimator:
@@ -76,7 +77,9 @@ class Estimator:
             f"the second file still needs {rule}, whose cost is left out (sites: {count:,})"
             for rule, count in left.items()
         )
-        return ObjectCost(self._kernels(old, new, Causes(edits, unapplied), others), warnings)
+        kernels = self._kernels(old, new, Causes(edits, unapplied), others)
+        # B0 code that nothing has touched would seem to cost nothing.
+        return ObjectCost(kernels, (), warnings) if original == given else ObjectCost(kernels, warnings)
 
     def _unchanged(self, before: CodeObject, after: CodeObject) -> dict[int, Kernel]:
         """Each wanted kernel by its row, as if its code were left alone."""

@@ -120,6 +120,9 @@ class Survey:
         self._costs.warnings.extend(
             Remark(path, containers.place_of(source.place, warning)) for warning in found.warnings
         )
+        self._costs.unsupported.extend(
+            Remark(path, containers.place_of(source.place, reason)) for reason in found.unsupported
+        )
         if self._most_listings:
             candidates = self._costliest + [(each, source) for each in kernels if each.is_slower]
             self._costliest = heapq.nsmallest(self._most_listings, candidates, key=lambda pair: rank(pair[0]))

@@ -37,6 +37,9 @@ def configure(parser: ArgumentParser) -> None:
     kernel_names.add_filter(parser)
     add_arguments(parser)
     files.add_exclude(parser)
+    parser.add_argument(
+        "-j", "--jobs", type=int, metavar="N", help="taken as by `rewrite`, but the estimate uses one core"
+    )
 
 
 def run(options: Namespace) -> int:
