@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hotswap.api import objects as objects
     from hotswap.api import registry as registry
     from hotswap.api import verification as verification
+    from hotswap.api.cost import document, survey
     from hotswap.api.trees import auditing as auditing
     from hotswap.api.trees import backup as backup
     from hotswap.api.trees import comparison as comparison
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from hotswap.runtime import cache as cache
 
     cost_page = rendering
+    cost_document, cost_survey = document, survey
     rich_box, rich_console, rich_progress, rich_table = rich.box, rich.console, rich.progress, rich.table
 
 MODULES = {
