@@ -13,6 +13,7 @@ import pytest
 
 from support import ROOT
 from support.requirements import require
+from support.rocr import Rocr
 
 RUNTIME = ROOT / "hotswap" / "runtime"
 CORE = [
@@ -160,3 +161,9 @@ def core(core_template, tmp_path):
         with host:
             host.kill()
     shutil.rmtree(installation.site)
+
+
+@pytest.fixture(scope="session")
+def rocr(tmp_path_factory):
+    require("device", "library")
+    return Rocr(tmp_path_factory.mktemp("rocr"))

@@ -16,6 +16,7 @@ import pytest
 from hotswap import runtime
 
 HSA_FLAGS = ["-std=gnu++17", "-DAMD_INTERNAL_BUILD", "-isystem", "/usr/include/hsa"]
+DEVICE_HEADER = "#include <hsa/hsa.h>\n#include <libdrm/drm.h>"
 COMGR_HEADER = """
 #if __has_include(<amd_comgr/amd_comgr.h>)
 #include <amd_comgr/amd_comgr.h>
@@ -56,6 +57,10 @@ PROBES = {
     "hsa": (
         "libhsa-runtime-dev",
         lambda: _links("g++", *HSA_FLAGS, language="c++", header="#include <hsa_api_trace.h>"),
+    ),
+    "device": (
+        "libhsa-runtime-dev 5.2.3 with libdrm-dev and libelf-dev",
+        lambda: _links("gcc", "-l:libhsa-runtime64.so.1.5.0", "-lelf", header=DEVICE_HEADER),
     ),
     "comgr": ("libamd-comgr-dev", lambda: _links("gcc", "-lamd_comgr", header=COMGR_HEADER)),
     "llvm-headers": ("llvm-22-dev", _has_llvm_headers),
