@@ -50,8 +50,8 @@ def copy_renamed(library, directory, renamings):
 class Device:
     """Builds all that is needed in `directory`.
 
-    `libraries` is the directory of a runtime other than the system's. `extra` holds more sources and flags for the
-    preloaded library, such as a definition of `serve_dispatch`.
+    `libraries` is the directory of a runtime other than the system's. `extra` holds more sources and flags
+    for the preloaded library, such as a definition of `serve_dispatch`.
     """
 
     def __init__(self, directory, runtime=DEBIAN, libraries=None, extra=()):
