@@ -65,6 +65,11 @@ class Arguments:
             self._put(offset, data)
             offset += len(data)
 
+    def add_laid_out(self, data: bytes) -> None:
+        if len(data) < len(self.data):
+            raise BadInput(f"the kernel takes {len(self.data)} bytes of arguments, not {len(data)}")
+        self._put(0, data)
+
     def _put(self, offset: int, data: bytes) -> None:
         end = offset + len(data)
         if end > MAX_KERNARG_BYTES:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from hotswap.elf import CodeObject
 from hotswap.emulator.execution import loader
 from hotswap.emulator.execution.arguments import Argument, Arguments
 from hotswap.emulator.execution.cluster import Clusters, Extents, Place
-from hotswap.emulator.memory import AddressSpace, Scratch, poisoned
+from hotswap.emulator.memory import AddressSpace, Region, Scratch, poisoned
 from hotswap.emulator.wave import (
     FP16_OVFL,
     SHARED_BASE,
@@ -35,6 +36,14 @@ _MAX_USER_SGPRS = 32
 _KERNARG_GRANULE = 64  # compilers widen loads of the last arguments
 
 
+class Prepared(NamedTuple):
+    """What a runtime has done already: loaded and relocated the image, and laid out every argument."""
+
+    memory: AddressSpace
+    image: Region
+    kernargs: bytes
+
+
 class Dispatch:
     def __init__(
         self,
@@ -43,7 +52,7 @@ class Dispatch:
         grid: Extents,
         block: Extents,
         cluster: Extents | None,
-        values: Sequence[Argument],
+        values: Sequence[Argument] | Prepared,
         dynamic_lds: int,
     ) -> None:
         kernels = code_object.kernels
@@ -53,14 +62,19 @@ class Dispatch:
         self._metadata = kernels.metadata(row) or {}
         self._check_kernel(int(kernels.max_workgroup_sizes[row]))
         self.clusters = Clusters(grid, cluster, self._metadata.get(".cluster_dims"))
-        self.memory = AddressSpace()
-        self.image = loader.load(code_object, self.memory)
+        if isinstance(values, Prepared):
+            self.memory, self.image = values.memory, values.image
+        else:
+            self.memory = AddressSpace()
+            self.image = loader.load(code_object, self.memory)
         self._entry = self.image.base + int(kernels.entries[row])
 
         arguments = Arguments(
             self.memory, descriptor.kernarg_size, descriptor.group_segment_size + dynamic_lds
         )
-        if self._metadata:
+        if isinstance(values, Prepared):
+            arguments.add_laid_out(values.kernargs)
+        elif self._metadata:
             declared = self._metadata.get(".args", ())
             arguments.add_declared(values, declared)
             arguments.add_hidden(self._hidden_arguments(dynamic_lds), declared)

@@ -10,7 +10,7 @@ from hotswap.elf import CodeObject
 from hotswap.emulator.checks.a0 import A0, Erratum
 from hotswap.emulator.execution.arguments import Argument
 from hotswap.emulator.execution.cluster import MAX_CLUSTER, Extents
-from hotswap.emulator.execution.dispatch import Dispatch
+from hotswap.emulator.execution.dispatch import Dispatch, Prepared
 from hotswap.emulator.execution.running import RunningWave
 from hotswap.emulator.execution.workgroup import Barrier, Workgroup
 from hotswap.emulator.steps import Step, Steps
@@ -53,10 +53,27 @@ def launch(
     `cluster` counts the workgroups of a cluster, for a kernel whose metadata leaves that to the launch.
     Raises `Fault` if a wave goes wrong, and `BadInput` if the launch cannot start.
     """
-    if stepping not in ("a0", "b0"):
-        raise BadInput(f"stepping must be 'a0' or 'b0', not {stepping!r}")
     if not isinstance(args, list | tuple):
         raise BadInput("args must be a list or a tuple")
+    return run_kernel(
+        CodeObject(data), kernel, grid, block, args, lds_bytes, stepping, seed, step_limit, cluster
+    )
+
+
+def run_kernel(
+    code_object: CodeObject,
+    kernel: str,
+    grid: int | Sequence[int],
+    block: int | Sequence[int],
+    args: Sequence[Argument] | Prepared,
+    lds_bytes: int,
+    stepping: str,
+    seed: int = 0,
+    step_limit: int = STEP_LIMIT,
+    cluster: int | Sequence[int] | None = None,
+) -> Run:
+    if stepping not in ("a0", "b0"):
+        raise BadInput(f"stepping must be 'a0' or 'b0', not {stepping!r}")
     grid, block = _extents("grid", grid, MAX_WORKGROUPS), _extents("block", block, MAX_BLOCK)
     if max(grid[1:]) > MAX_GRID_YZ:
         raise BadInput(f"the grid can have at most {MAX_GRID_YZ} workgroups along y and z")
@@ -64,7 +81,6 @@ def launch(
     lds_bytes = _integer("lds_bytes", lds_bytes, 0, LARGEST_LDS)
     step_limit = _integer("step_limit", step_limit, 1, 1 << 63)
     random = Random(_integer("seed", seed, 0, 1 << 64))
-    code_object = CodeObject(data)
     row = code_object.kernels.index(str(kernel))
     vgpr_count = int(code_object.kernels.allocated_vgprs[row])
     dispatch = Dispatch(code_object, row, grid, block, cluster, args, lds_bytes)
