@@ -142,13 +142,10 @@ def test_the_lists_filter_by_rule_and_by_effect(page, many):
 
 def test_a_loop_marks_changes_and_stalls_with_signs_as_well_as_colour(page, many):
     page.open(many)
-    assert page.each(
-        "#kernel-1 .pair:not(.heading, :last-child)", "[...each.children].map((side) => side.textContent)"
-    ) == [
-        ["\N{MINUS SIGN}ds_load_2addr_b32 v[2:3], v0 offset1:8", "+ds_load_b32 v2, v0"],
-        ["", "+ds_load_b32 v3, v0 offset:32"],
-        ["s_wait_dscnt 0x0stall 51"] * 2,  # An LDS access takes 52 cycles.
-    ]
+    assert page.each("#kernel-1 del") == ["\N{MINUS SIGN}ds_load_2addr_b32 v[2:3], v0 offset1:8"]
+    assert page.each("#kernel-1 ins") == ["+ds_load_b32 v2, v0", "+ds_load_b32 v3, v0 offset:32"]
+    assert page.each("#kernel-1 .same > *")[:2] == ["s_wait_dscnt 0x0stall 51"] * 2  # LDS takes 52 cycles.
+    assert page.each("#kernel-1 .longer") == []
 
 
 def test_a_stall_that_the_rewrite_adds_stands_out(page, run):
@@ -189,7 +186,7 @@ def test_a_mangled_name_is_shown_short_and_found_by_its_symbol(page, directory):
 def test_a_listing_that_is_too_long_is_cut_and_says_so(directory, monkeypatch):
     monkeypatch.setattr("hotswap.cli.page.listing.MOST_LINES", 10)
     text = written(directory, looping("long", 20, sites=5)).read_text()
-    assert text.count('<div class="pair">') == 10
+    assert text.count('class="pair same"') + text.count('<span class="sign">+') == 10
     assert "17 unchanged instructions" in text
     assert "Cut short by 9 lines" in text  # of 3 for context, 3 for each site, and the branch
 

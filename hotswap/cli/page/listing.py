@@ -19,12 +19,12 @@ class Pair(NamedTuple):
     def stalls_longer(self) -> bool:
         if self.after is None:
             return False
-        earlier = self.before.stall if self.before else Span(0, 0)
+        earlier = self.before.stall if self.before and not self.is_change else Span(0, 0)
         return self.after.stall.low > earlier.low or self.after.stall.high > earlier.high
 
     @property
-    def is_notable(self) -> bool:
-        return self.stalls_longer or any(line.is_changed for line in self if line)
+    def is_change(self) -> bool:
+        return any(line.is_changed for line in self if line)
 
 
 class Stretch(NamedTuple):
@@ -32,11 +32,15 @@ class Stretch(NamedTuple):
     length: int
     is_folded: bool
 
+    def runs(self) -> list[tuple[bool, list[Pair]]]:
+        """Whether each run of pairs is one change, which a narrow window shows as all old, then all new."""
+        return [(is_change, list(run)) for is_change, run in groupby(self.pairs, lambda pair: pair.is_change)]
+
 
 def stretches(listing: Listing) -> list[Stretch]:
     """What lies far from any change is folded away. A listing that is too long loses that, then its end."""
     pairs = list(_pairs(listing))
-    is_notable = [pair.is_notable for pair in pairs]
+    is_notable = [pair.is_change or pair.stalls_longer for pair in pairs]
     is_far = [not any(is_notable[max(0, at - CONTEXT) : at + CONTEXT + 1]) for at in range(len(pairs))]
     found: list[Stretch] = []
     room = MOST_LINES
