@@ -9,6 +9,7 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
+from selenium.webdriver.support.wait import WebDriverWait
 
 import support
 from hotswap import cli
@@ -99,7 +100,7 @@ def test_the_summary_counts_kernels_and_says_that_these_are_estimates(page, many
     page.open(many)
     summary = page.find("#summary").text
     assert "25 of 27 kernels would be slower in the main loop" in summary
-    assert "no loop would be slower too: 1." in summary
+    assert "1 kernel with no loop would be slower too." in summary
     assert "These are estimates" in summary
     assert sum(map(int, page.each(".bands .number"))) == 25
     widths = page.each(".ranges .least", "each.getBoundingClientRect().width")
@@ -180,7 +181,7 @@ def test_names_stay_text(page, directory):
 def test_a_mangled_name_is_shown_short_and_found_by_its_symbol(page, directory):
     page.open(written(directory, looping("_Z4gemmILi64EEvPf", 0) + looping("other", 0)))
     page.find("#search").send_keys("ILi64E")
-    assert page.names() == ["gemm<64>"]
+    assert WebDriverWait(page.driver, 30).until(lambda _: page.names()) == ["gemm<64>"]
 
 
 def test_a_listing_that_is_too_long_is_cut_and_says_so(directory, monkeypatch):

@@ -34,10 +34,10 @@ def bars(rows: Sequence[Row]) -> list[Bar]:
 
 
 def bands(rows: Sequence[Row]) -> list[Band]:
-    """The slowest band comes first, as the slowest kernel does."""
+    """The slowest band comes first, as the slowest kernel does. A kernel counts where its label says."""
     labels = [f"{start:g} to {end:g}{TIMES}" for start, end in pairwise(BAND_STARTS)]
     labels.append(f"{BAND_STARTS[-1]:g}{TIMES} or more")
-    counts = Counter(bisect_right(BAND_STARTS, row.slowdown.high) - 1 for row in rows)
+    counts = Counter(bisect_right(BAND_STARTS, round(row.slowdown.high, 2)) - 1 for row in rows)
     longest = max(counts.values(), default=0)
     return [Band(label, counts[at], _percent(counts[at], longest)) for at, label in enumerate(labels)][::-1]
 

@@ -6,8 +6,8 @@ const PAGE_SIZE = 20;
 const byId = (id) => document.getElementById(id);
 const count = (number) => number.toLocaleString("en");
 
-const { length, columns } = JSON.parse(byId("data").textContent);
-const kernels = Array.from({ length }, () => ({}));
+const { length, columns, symbols } = JSON.parse(byId("data").textContent);
+const kernels = Array.from({ length }, () => ({ symbol: "" }));
 for (const [field, { values, picks }] of Object.entries(columns)) {
   picks.forEach((pick, at) => (kernels[at][field] = values[pick]));
 }
@@ -49,7 +49,8 @@ function cyclesCell(label, span) {
 
 function tableRow(kernel) {
   const name = kernel.anchor ? element("a", { href: `#${kernel.anchor}` }) : element("span", {});
-  Object.assign(name, { className: "name", textContent: kernel.name, title: kernel.symbol || kernel.name });
+  Object.assign(name, { className: "name", textContent: kernel.name, title: kernel.name });
+  name.addEventListener("pointerenter", () => (name.title = kernel.symbol || kernel.name));
   const shape = kernel.before && !kernel.has_loop ? "no loop" : "";
   return element(
     "tr",
@@ -83,7 +84,9 @@ function filter() {
     kernel.text ??= [kernel.name, kernel.symbol, kernel.place, ...kernel.rules].join(" ").toLowerCase();
     return words.every((word) => kernel.text.includes(word));
   };
-  matching = sorted.filter((kernel) => isOfKind(kernel) && (!rule || kernel.rules.includes(rule)) && hasWords(kernel));
+  matching = sorted.filter(
+    (kernel) => isOfKind(kernel) && (!rule || kernel.rules.includes(rule)) && (!words.length || hasWords(kernel)),
+  );
   show(0);
 }
 
@@ -97,6 +100,14 @@ function sortBy(header) {
   const sign = direction === "ascending" ? 1 : -1;
   sorted = direction ? [...kernels].sort((a, b) => sign * order(a, b)) : kernels;
   filter();
+}
+
+async function unpackSymbols() {
+  const packed = Uint8Array.from(atob(symbols), (letter) => letter.charCodeAt(0));
+  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
+  const lines = (await new Response(stream).text()).split("\n");
+  kernels.forEach((kernel, at) => Object.assign(kernel, { symbol: lines[at], text: null }));
+  if (byId("search").value) filter();
 }
 
 function openLoop(hash) {
@@ -117,3 +128,4 @@ window.addEventListener("pageshow", filter);
 
 byId("browser").hidden = false;
 openLoop(location.hash);
+unpackSymbols();

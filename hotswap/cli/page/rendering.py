@@ -1,5 +1,6 @@
 """Fills in the template. Jinja escapes every value, and the page's policy lets only its own script run."""
 
+import zlib
 from base64 import b64encode
 from collections import Counter
 from hashlib import sha256
@@ -62,12 +63,15 @@ def _omissions(costs: Costs) -> list[str]:
 
 def _table(rows: list[Row]) -> dict[str, object]:
     """For each field, its distinct values and the one that each row has. Most values recur very often."""
+    fields = {field: [getattr(each, field) for each in rows] for field in Row._fields}
+    # Mangled names would be most of a library's page, and only a search or a tooltip needs them.
+    symbols = b64encode(zlib.compress("\n".join(fields.pop("symbol")).encode())).decode()
     columns = {}
-    for field, values in zip(Row._fields, zip(*rows, strict=True), strict=False):
+    for field, values in fields.items():
         distinct: dict[object, int] = {}
         picks = [distinct.setdefault(value, len(distinct)) for value in values]
         columns[field] = {"values": list(distinct), "picks": picks}
-    return {"length": len(rows), "columns": columns}
+    return {"length": len(rows), "columns": columns, "symbols": symbols}
 
 
 def _template() -> jinja2.Template:
