@@ -9,7 +9,7 @@ import numpy as np
 
 from hotswap.cycles.blocks import Blocks
 from hotswap.cycles.loops import Way
-from hotswap.cycles.steps import Steps, steps_of
+from hotswap.cycles.steps import LONGEST_LATENCY, Steps, steps_of
 from hotswap.cycles.wave import finishing_times
 from hotswap.isa import OPCODE_NAMES, Instruction, decode
 from hotswap.isa.timing import SLOW_FACTOR
@@ -55,8 +55,7 @@ class Pass:
     def lines(self) -> list[Line]:
         """Each instruction as it runs. Their stalls, and one cycle each, add up to `cycles`."""
         program = self.blocks.program
-        run, is_taken, bounds = _lay_out(self.blocks, [self])
-        steps = steps_of(program, run, is_taken, bounds)
+        run, steps, _ = _lay_out(self.blocks, [self])
         first = len(run) // 2 if self.is_loop else 0
         fast, slow = (np.diff([0, *times])[first:] - 1 for times in _times(steps, 0, len(run)))
         addresses, modes = program.flow.address(run[first:]), program.modes.before(run[first:]) & 0xFF
@@ -72,10 +71,9 @@ def price(blocks: Blocks, passes: Sequence[Pass], prices: Prices) -> None:
     """Fill in the cycles of passes through one object, which `identify` has seen."""
     fresh = list({each.contents: each for each in passes if each.contents not in prices}.values())
     if fresh:
-        run, is_taken, bounds = _lay_out(blocks, fresh)
-        steps = steps_of(blocks.program, run, is_taken, bounds)
+        _, steps, bounds = _lay_out(blocks, fresh)
         # Passes that differ only in their registers or constants have the same steps.
-        known: dict[tuple[bool | bytes, ...], Range] = {}
+        known: dict[tuple[object, ...], Range] = {}
         for each, (first, end) in zip(fresh, pairwise(bounds.tolist()), strict=True):
             key = each.is_loop, *(column[first:end].tobytes() for column in steps)
             if key not in known:
@@ -92,8 +90,8 @@ def cycles_by_opcode(blocks: Blocks, passes: Sequence[Pass]) -> list[dict[str, R
     distinct = {each.contents: each for each in passes}
     if not distinct:
         return []
-    run, is_taken, bounds = _lay_out(blocks, list(distinct.values()))
-    steps, found = steps_of(blocks.program, run, is_taken, bounds), {}
+    run, steps, bounds = _lay_out(blocks, list(distinct.values()))
+    found = {}
     for each, (first, end) in zip(distinct.values(), pairwise(bounds.tolist()), strict=True):
         warm_up = (end - first) // 2 if each.is_loop else 0
         opcodes, kinds = np.unique(
@@ -122,14 +120,30 @@ def _joined(ways: list[Way]) -> tuple[Indices, Flags, Indices]:
     )
 
 
-def _lay_out(blocks: Blocks, passes: Sequence[Pass]) -> tuple[Indices, Flags, Indices]:
-    """The arguments of `steps_of`. A loop runs twice, so that what one pass leaves in flight counts."""
-    twice = [Way(p.way.blocks * 2, p.way.is_taken * 2) if p.is_loop else p.way for p in passes]
-    way, is_left_by_branch, bounds = _joined(twice)
-    run, starts = blocks.instructions(way)
-    is_taken = np.zeros(len(run), np.bool_)
+def _lay_out(blocks: Blocks, passes: Sequence[Pass]) -> tuple[Indices, Steps, Indices]:
+    """The instructions of passes end to end, their steps, and where each pass starts, then the total.
+
+    A loop runs twice, so that what one trip leaves in flight counts. Only the *seam*, the first few steps
+    of the second trip, can differ from the first trip, so the others are copied.
+    """
+    way, is_left_by_branch, bounds = _joined([each.way for each in passes])
+    once, starts = blocks.instructions(way)
+    is_taken = np.zeros(len(once), np.bool_)
     is_taken[starts[1:] - 1] = is_left_by_branch
-    return run, is_taken, starts[bounds]
+    firsts, lengths = starts[bounds[:-1]], np.diff(starts[bounds])
+    repeated = np.where([each.is_loop for each in passes], lengths, 0)
+    seams = np.minimum(repeated, LONGEST_LATENCY)
+
+    with_seams, seam_bounds = _interleaved(firsts, lengths, firsts, seams), offsets(lengths + seams)
+    run = once[with_seams]
+    steps = steps_of(blocks.program, run, is_taken[with_seams], seam_bounds)
+    twice = _interleaved(seam_bounds[:-1], lengths + seams, seam_bounds[:-1] + seams, repeated - seams)
+    return run[twice], Steps(*(column[twice] for column in steps)), offsets(lengths + repeated)
+
+
+def _interleaved(firsts: Indices, counts: Indices, other_firsts: Indices, other_counts: Indices) -> Indices:
+    """A range of the one kind, then one of the other, and so on."""
+    return ranges(np.stack([firsts, other_firsts], 1).ravel(), np.stack([counts, other_counts], 1).ravel())
 
 
 def identify(blocks: Blocks, passes: Sequence[Pass]) -> None:
