@@ -1,12 +1,12 @@
 """Pairs each loop of an object with the same loop of a rewrite of it, and prices both."""
 
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 from typing import NamedTuple
 
 import numpy as np
 
 from hotswap.cycles.blocks import Blocks
+from hotswap.cycles.matching import kept
 from hotswap.cycles.pricing import Pass, Prices, Range, identify, price
 from hotswap.cycles.routes import Routes
 from hotswap.elf import CodeObject
@@ -39,8 +39,8 @@ class Comparison(NamedTuple):
         """For each line of either pass, whether the other lacks it."""
         before, after = _identities(self.original), _identities(self.rewritten)
         is_removed, is_added = [True] * len(before), [True] * len(after)
-        for old, new, count in SequenceMatcher(None, before, after, autojunk=False).get_matching_blocks():
-            is_removed[old : old + count] = is_added[new : new + count] = [False] * count
+        for old, new in kept(before, after):
+            is_removed[old] = is_added[new] = False
         return is_removed, is_added
 
 
