@@ -55,6 +55,8 @@ def _totals(costs: Costs) -> Iterator[tuple[str, str]]:
         f"{len(slower) - in_loops:,} slower with no loop, {losers:,} with lower occupancy.",
         terminal.HEADING,
     )
+    if costs.options and not any(kernel.main or kernel.sites for kernel in kernels):
+        yield "The rewrite changes none of them. To cost an earlier rewrite, name its original first.", ""
     for change, count in Counter(change for each in kernels for change in each.rounding).most_common():
         yield f"Rounding changes in {counted(count, 'kernel')}: {change}.", terminal.WARNING
     for flags, count in Counter(other.options for each in slower for other in each.cheaper).most_common():

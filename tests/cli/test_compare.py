@@ -225,3 +225,15 @@ def test_missing_or_ambiguous_name_lists_the_choices(run, package, command, argu
     status, _, err = run(command, "tree/demo.whl", *arguments)
     assert status == 2
     assert text in err
+
+
+def test_says_how_many_sites_lie_outside_the_kernel(run):
+    Path("calls.co").write_bytes(support.fixture("calls"))
+    kernels = hotswap.scan(support.fixture("calls")).kernels
+    others = sum(sum(counts.values()) for name, counts in kernels.items() if name != "indirect")
+    out = run("compare", "calls.co", "--kernel", "indirect", "random:i32:64", "zeros:i32:32", "1").out
+    assert others and f", {others} of them in other kernels or functions\n" in out
+
+
+def test_agreement_under_changed_rounding_is_not_promised_for_other_arguments(run, gemm):
+    assert "may differ for others" in run("compare", "gemm.co", *GEMM, *LAUNCH).out

@@ -18,6 +18,7 @@ from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.editing.edits import Edits
 
 MOST_EXTRA = 3
+ALREADY_REWRITTEN = "is a rewrite already, whose cost is left out; `hotswap cost ORIGINAL REWRITTEN` shows it"
 
 
 class ObjectCost(NamedTuple):
@@ -38,13 +39,14 @@ class Estimator:
         if given is not None:
             return self._cost_of_given(original, given)
         result = _rewrite(original, self._options)
+        before = result.edits.program.object if result.edits else CodeObject(original)
+        warnings = (*result.warnings, ALREADY_REWRITTEN) if before.rewrites else result.warnings
         if result.edits is None or not result.counts:
-            before = result.edits.program.object if result.edits else CodeObject(original)
-            return ObjectCost(list(self._unchanged(before, before).values()), result.warnings)
+            return ObjectCost(list(self._unchanged(before, before).values()), warnings)
         edits = result.edits
         others = dict(_variations(self._options, edits))
         kernels = self._kernels(edits.program, Program(CodeObject(result.data)), Causes(edits), others)
-        return ObjectCost(kernels, result.warnings)
+        return ObjectCost(kernels, warnings)
 
     def listings(self, original: bytes, given: bytes | None, kernels: list[Kernel]) -> Iterator[Listing]:
         rewritten = _rewrite(original, self._options).data if given is None else given
@@ -57,6 +59,8 @@ class Estimator:
     def _cost_of_given(self, original: bytes, given: bytes) -> ObjectCost:
         before, after = CodeObject(original), CodeObject(given)
         cycles.check_same_kernels(before, after)
+        if len(before.rewrites) > len(after.rewrites):
+            raise BadInput("the first object is the later rewrite; the original comes first")
         if before.strict or not before.code_sections:
             return ObjectCost(list(self._unchanged(before, after).values()), ())
         if not after.code_sections:
@@ -79,7 +83,8 @@ class Estimator:
         )
         kernels = self._kernels(old, new, Causes(edits, unapplied), others)
         # B0 code that nothing has touched would seem to cost nothing.
-        return ObjectCost(kernels, (), warnings) if original == given else ObjectCost(kernels, warnings)
+        is_untouched = original == given or (not after.rewrites and unapplied == edits.counts.keys())
+        return ObjectCost(kernels, (), warnings) if is_untouched else ObjectCost(kernels, warnings)
 
     def _unchanged(self, before: CodeObject, after: CodeObject) -> dict[int, Kernel]:
         """Each wanted kernel by its row, as if its code were left alone."""

@@ -83,9 +83,14 @@ def _rewritten(options: Namespace, settings: Options, original: Kernel) -> Kerne
     for warning in result.warnings:
         process.complain(f"{source}: warning: {warning}")
     sites = sum(result.counts.values())
-    print(f"{printable(source)}: {'rewrote ' + counted(sites, 'site') if sites else 'nothing to rewrite'}")
+    summary = f"rewrote {counted(sites, 'site')}" if sites else "nothing to rewrite"
+    if elsewhere := sum(site["kernel"] != original.name for site in result.report["sites"]):
+        summary += f", {elsewhere:,} of them in other kernels or functions"
+    print(f"{printable(source)}: {summary}")
     for each in result.report["rounding"]:
         print(f"  rounding changes at {counted(each['sites'], 'site')}: {printable(each['change'])}")
+    if result.report["rounding"]:
+        print("  so results that agree for these arguments may differ for others")
     return original._replace(data=result.data)
 
 

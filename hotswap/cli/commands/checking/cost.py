@@ -100,7 +100,8 @@ def _complain(costs: Costs) -> int:
         sites = process.counted(len(costs.refused), "site")
         process.complain(f"refused: {sites} cannot be rewritten safely, so their objects are left out")
         lines = process.site_lines([f"{path}: {site}" for path, site in costs.refused])
-        print(*lines, sep="\n", file=sys.stderr)
+        steps = process.step_lines(lazy.advice.next_steps(site for _, site in costs.refused))
+        print(*lines, *steps, sep="\n", file=sys.stderr)
     for path, reason in costs.unsupported:
         process.complain(f"{path}: unsupported: {reason}")
     for path, message in costs.errors:
