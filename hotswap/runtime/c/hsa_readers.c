@@ -1,99 +1,11 @@
-#include "hsa_readers.h"
+/* What each of the runtime's code object readers holds, since a reader itself is opaque. */
+#include "hsa_tool.h"
 
-#include <elf.h>
-#include <errno.h>
-#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-enum { MACHINE_AMDGPU = 224, MACH_MASK = 0xFF, MACH_GFX1250 = 0x49 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Source *sources;
-
-static bool is_gfx1250(const void *bytes, size_t size) {
-    Elf64_Ehdr header;
-    if (size < sizeof header || memcmp(bytes, ELFMAG, SELFMAG)) return false;
-    memcpy(&header, bytes, sizeof header);
-    return header.e_ident[EI_CLASS] == ELFCLASS64 && header.e_machine == MACHINE_AMDGPU &&
-           (header.e_flags & MACH_MASK) == MACH_GFX1250;
-}
-
-/* Takes over `name`, and has room for `size` bytes. */
-static Source *new_source(char *name, size_t size) {
-    Source *source = malloc(sizeof *source);
-    void *bytes = size ? malloc(size) : NULL;
-    if (source && name && (bytes || !size)) {
-        *source = (Source){.users = 1, .name = name, .bytes = bytes, .size = size};
-        return source;
-    }
-    free(source), free(name), free(bytes);
-    return NULL;
-}
-
-Source *source_from_memory(const void *bytes, size_t size) {
-    Source *source = new_source(formatted("the object at %p", bytes), is_gfx1250(bytes, size) ? size : 0);
-    if (source && source->bytes) memcpy(source->bytes, bytes, size);
-    return source;
-}
-
-static size_t larger(size_t one, size_t other) { return one > other ? one : other; }
-
-Source *source_from_image(const void *image) {
-    Elf64_Ehdr header;
-    if (!is_gfx1250(image, sizeof header)) return source_from_memory(image, 0);
-    memcpy(&header, image, sizeof header);
-    size_t size = larger(header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr),
-                         header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr));
-    for (size_t index = 0; index < header.e_shnum; index++) {
-        Elf64_Shdr section;
-        memcpy(&section, (const char *)image + header.e_shoff + index * sizeof section, sizeof section);
-        if (section.sh_type != SHT_NOBITS) size = larger(size, section.sh_offset + section.sh_size);
-    }
-    return source_from_memory(image, larger(size, sizeof header));
-}
-
-static bool read_at(int file, size_t offset, void *buffer, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t count = pread(file, (char *)buffer + done, size - done, (off_t)(offset + done));
-        if (count > 0) done += (size_t)count;
-        else if (count == 0 || errno != EINTR) return false;
-    }
-    return true;
-}
-
-static char *file_name(int file, size_t offset) {
-    char link[32], path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", file);
-    if (readlink(link, path, sizeof path - 1) < 0) strcpy(path, link);
-    /* A name must not steer a terminal or forge a line. */
-    for (char *letter = path; *letter; letter++)
-        if (*letter < ' ' || *letter > '~') *letter = '?';
-    return offset ? formatted("%s at offset %zu", path, offset) : strdup(path);
-}
-
-/* Read at once, since the program may close the file before it loads. */
-Source *source_from_file(int file, size_t offset, size_t size) {
-    struct stat status;
-    if (fstat(file, &status) || offset > (size_t)status.st_size) return NULL;
-    if (size == WHOLE_FILE) size = (size_t)status.st_size - offset;
-    char header[sizeof(Elf64_Ehdr)];
-    if (size > (size_t)status.st_size - offset) return NULL;
-    if (size >= sizeof header && !read_at(file, offset, header, sizeof header)) return NULL;
-    Source *source = new_source(file_name(file, offset), is_gfx1250(header, size) ? size : 0);
-    if (!source || read_at(file, offset, source->bytes, source->size)) return source;
-    source_release(source);
-    return NULL;
-}
-
-void source_release(Source *source) {
-    if (!source || __atomic_sub_fetch(&source->users, 1, __ATOMIC_ACQ_REL)) return;
-    free(source->name), free(source->bytes), free(source);
-}
+static Entry runtime_reader_from_slice;
 
 static Source **place_of(Handle reader) {
     Source **place = &sources;
@@ -101,7 +13,8 @@ static Source **place_of(Handle reader) {
     return place;
 }
 
-void readers_add(Handle reader, Source *source) {
+/* Takes over `source`, which may be null. */
+static void readers_add(Handle reader, Source *source) {
     if (!source) return;
     pthread_mutex_lock(&lock);
     source->reader = reader, source->next = sources;
@@ -117,7 +30,7 @@ Source *readers_find(Handle reader) {
     return source;
 }
 
-void readers_remove(Handle reader) {
+static void readers_remove(Handle reader) {
     pthread_mutex_lock(&lock);
     Source **place = place_of(reader), *source = *place;
     if (source) *place = source->next;
@@ -132,4 +45,51 @@ void readers_clear(void) {
         source_release(sources);
     }
     pthread_mutex_unlock(&lock);
+}
+
+/* Hooks */
+
+int reader_from_memory(const void *bytes, size_t size, Handle *reader) {
+    int status = RUNTIME(ReaderFromMemory, READER_FROM_MEMORY)(bytes, size, reader);
+    if (status == SUCCESS) readers_add(*reader, source_from_memory(bytes, size));
+    return status;
+}
+
+int reader_from_file(int file, Handle *reader) {
+    int status = RUNTIME(ReaderFromFile, READER_FROM_FILE)(file, reader);
+    if (status == SUCCESS) readers_add(*reader, source_from_file(file, 0, WHOLE_FILE));
+    return status;
+}
+
+static int reader_from_slice(int file, size_t offset, size_t size, Handle *reader) {
+    Entry create = __atomic_load_n(&runtime_reader_from_slice, __ATOMIC_ACQUIRE);
+    int status = ((ReaderFromSlice *)create)(file, offset, size, reader);
+    if (status == SUCCESS) readers_add(*reader, source_from_file(file, offset, size));
+    return status;
+}
+
+int reader_destroy(Handle reader) {
+    readers_remove(reader);
+    return RUNTIME(Destroy, READER_DESTROY)(reader);
+}
+
+static void hook_loader_extension(Entry *entries) {
+    Entry *entry = &entries[READER_FROM_SLICE];
+    if (!*entry || *entry == (Entry)reader_from_slice) return;
+    __atomic_store_n(&runtime_reader_from_slice, *entry, __ATOMIC_RELEASE);
+    *entry = (Entry)reader_from_slice;
+}
+
+int get_major_extension_table(uint16_t extension, uint16_t major, size_t size, void *entries) {
+    int status = RUNTIME(GetMajorExtensionTable, GET_MAJOR_EXTENSION_TABLE)(extension, major, size, entries);
+    if (status == SUCCESS && extension == LOADER_EXTENSION && major == 1 && size / sizeof(Entry) > READER_FROM_SLICE)
+        hook_loader_extension(entries);
+    return status;
+}
+
+int get_extension_table(uint16_t extension, uint16_t major, uint16_t minor, void *entries) {
+    int status = RUNTIME(GetExtensionTable, GET_EXTENSION_TABLE)(extension, major, minor, entries);
+    if (status == SUCCESS && extension == LOADER_EXTENSION && major == 1 && minor >= READER_FROM_SLICE_MINOR)
+        hook_loader_extension(entries);
+    return status;
 }

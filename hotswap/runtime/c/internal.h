@@ -21,6 +21,7 @@ typedef struct {
     char *home;            /* the directory of this library; null if memory ran out */
     char *python;          /* null if none was found */
     char *cache;           /* null if there is to be none */
+    char *failed_objects;  /* the directory in which the hook saves them, or null */
     char *options;         /* HOTSWAP_OPTIONS */
     char **environment;    /* for the worker */
     double timeout_seconds;

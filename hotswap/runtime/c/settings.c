@@ -58,15 +58,18 @@ static char *find_python(const char *home) {
     return found || !*version ? found : if_executable(formatted("/usr/bin/%s", version));
 }
 
+/* The host may change directory later. */
+static char *absolute(const char *path) {
+    if (*path == '/') return strdup(path);
+    char *current = getcwd(NULL, 0), *whole = current ? formatted("%s/%s", current, path) : NULL;
+    free(current);
+    return whole;
+}
+
 /* The same choice is made in cache.py. */
 static char *find_cache(void) {
     const char *chosen = variable("HOTSWAP_CACHE_DIR"), *caches = variable("XDG_CACHE_HOME");
-    if (chosen && *chosen != '/') {
-        char *current = getcwd(NULL, 0), *path = current ? formatted("%s/%s", current, chosen) : NULL;
-        free(current);
-        return path;
-    }
-    if (chosen) return strdup(chosen);
+    if (chosen) return absolute(chosen);
     if (caches && *caches == '/') return formatted("%s/hotswap", caches);
     return variable("HOME") ? formatted("%s/.cache/hotswap", variable("HOME")) : NULL;
 }
@@ -88,6 +91,7 @@ static void read_settings(void) {
     read->options = strdup(options ? options : "");
     read->environment = copy_environment();
     read->cache = find_cache();
+    if (variable("HOTSWAP_SAVE_FAILED")) read->failed_objects = absolute(variable("HOTSWAP_SAVE_FAILED"));
     if (library_path && read->options && read->environment)
         read->home = strndup(library_path, (size_t)(strrchr(library_path, '/') - library_path));
     if (read->home) read->python = find_python(read->home);

@@ -8,6 +8,7 @@ from hotswap.cli import process, rule_options
 from hotswap.errors import BadInput
 from hotswap.options import KINDS, add_arguments, to_text
 from hotswap.runtime import library
+from hotswap.runtime.programs import why_hook_may_be_lost
 
 # What a shell reports.
 CANNOT_RUN, NOT_FOUND = 126, 127
@@ -25,6 +26,16 @@ def configure(parser: ArgumentParser) -> None:
         action="store_true",
         help="load an object as it is if it cannot be rewritten; its results may then be wrong",
     )
+    parser.add_argument(
+        "--report-b0",
+        action="store_true",
+        help="show the program B0's ASIC revision, so that libraries choose their B0 kernels",
+    )
+    parser.add_argument(
+        "--keep-strict",
+        action="store_true",
+        help="do not set HSA_DISABLE_GFX12_STRICT=1; the runtime may then call A0 gfx1250-strict",
+    )
     add_arguments(parser, [name for name in KINDS if name != "target"])  # The device decides the target.
     parser.add_argument("command", nargs=REMAINDER, metavar="COMMAND", help="the program and its arguments")
 
@@ -36,6 +47,11 @@ def run(options: Namespace) -> int:
     rule_options.checked(options)
     environment = _inherited_environment()
     environment |= _variables(options, environment)
+    environment.pop("HSA_HOTSWAP_ENABLE", None)  # It asks for the runtime's translator as well as ours.
+    if reason := why_hook_may_be_lost(command, environment):
+        process.complain(
+            f"warning: {reason}; the runtime's own translator is off, so B0 code may run unpatched"
+        )
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
@@ -65,6 +81,11 @@ def _variables(options: Namespace, inherited: dict[str, str]) -> dict[str, str]:
         "HSA_TOOLS_ROCPROFILER_V1_TOOLS": "1",
         "HSA_TOOLS_REPORT_LOAD_FAILURE": "1",
     }
+    # HIP takes no gfx1250 entry from a bundle for a device called gfx1250-strict, so the hook would see none.
+    if not options.keep_strict and "HSA_DISABLE_GFX12_STRICT" not in inherited:
+        variables["HSA_DISABLE_GFX12_STRICT"] = "1"
+    if options.report_b0:
+        variables["HOTSWAP_REPORT_B0"] = "1"
     if options.stepping:
         variables["HOTSWAP_STEPPING"] = options.stepping
     if options.allow_unpatched:
