@@ -3,7 +3,7 @@
  *     rocr_host READER THREADS STARTS OBJECT...
  *
  * Starts the runtime STARTS times. Each time, each thread loads every object on every GPU, and prints a line of JSON
- * for each load. If $SAVE_IMAGES is set, what the device then holds is saved in the working directory.
+ * for each load. If $SAVE_IMAGES is 1, what the device then holds is saved in the working directory.
  */
 #include <fcntl.h>
 #include <hsa/hsa.h>
@@ -25,15 +25,16 @@ enum { MOST_GPUS = 8, MOST_THREADS = 16, SLICE_PADDING = 100 };
 
 static const char *reader_kind;
 static char **paths;
+static bool saves_images;
 static hsa_agent_t gpus[MOST_GPUS];
 static int gpu_count;
 static hsa_ven_amd_loader_1_03_pfn_t loader;
 
 static bool is(const char *kind) { return !strcmp(reader_kind, kind); }
 
-static double now(void) {
+static double now(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
@@ -116,16 +117,16 @@ static void print_contents(hsa_executable_t executable, hsa_agent_t gpu) {
 
 static void load_and_report(Object object, int gpu) {
     hsa_executable_t executable;
-    double start = now();
+    double start = now(CLOCK_MONOTONIC), processor_start = now(CLOCK_THREAD_CPUTIME_ID);
     hsa_code_object_reader_t reader = make_reader(object);
     OK(hsa_executable_create_alt(HSA_PROFILE_BASE, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, "", &executable));
     hsa_status_t status = load(executable, gpus[gpu], object, reader);
     if (status == HSA_STATUS_SUCCESS) OK(hsa_executable_freeze(executable, ""));
-    double seconds = now() - start;
+    double seconds = now(CLOCK_MONOTONIC) - start, processor_seconds = now(CLOCK_THREAD_CPUTIME_ID) - processor_start;
 
     flockfile(stdout);
-    printf("{\"status\": %d, \"seconds\": %f", status, seconds);
-    if (status == HSA_STATUS_SUCCESS && getenv("SAVE_IMAGES")) print_contents(executable, gpus[gpu]);
+    printf("{\"status\": %d, \"seconds\": %f, \"processor_seconds\": %f", status, seconds, processor_seconds);
+    if (status == HSA_STATUS_SUCCESS && saves_images) print_contents(executable, gpus[gpu]);
     printf("}\n");
     funlockfile(stdout);
     OK(hsa_executable_destroy(executable));
@@ -149,6 +150,7 @@ int main(int, char **arguments) {
     int thread_count = atoi(arguments[2]), starts = atoi(arguments[3]);
     reader_kind = arguments[1];
     paths = arguments + 4;
+    saves_images = !strcmp(getenv("SAVE_IMAGES") ?: "", "1");
     while (starts--) {
         pthread_t threads[MOST_THREADS];
         gpu_count = 0;

@@ -8,10 +8,11 @@ from support.device import A0, FLAGS, SOURCES, Device
 
 
 class Load(NamedTuple):
-    """One load of one object on one GPU. What follows `seconds` is known only if it succeeded."""
+    """One load of one object on one GPU. What follows the times is known only if it succeeded."""
 
     status: int
     seconds: float
+    processor_seconds: float  # of the loading thread
     image: bytes | None = None  # the device's memory, from `base` on
     base: int | None = None
     delta: int | None = None  # what the loader added to the file's addresses

@@ -82,6 +82,8 @@ static bool is_device(int file) {
 
 int open(const char *path, int flags, ...) {
     if (!strcmp(path, "/dev/kfd") || starts_with(path, "/dev/dri/")) return open_device();
+    /* The loader asks whether an address can be read by writing a byte from it here. Any file will do. */
+    if (!strcmp(path, "/dev/random") && flags == O_WRONLY) return memfd_create("probe", MFD_CLOEXEC);
     va_list rest;
     va_start(rest, flags);
     mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(rest, mode_t) : 0;
