@@ -161,3 +161,11 @@ def test_an_object_whose_header_is_cut_by_a_page_is_no_stray():
 def test_an_object_in_another_table_is_found():
     data = rocfft({OURS: CLEAN}, f"CREATE TABLE spare (code); INSERT INTO spare VALUES (x'{B0.hex()}')")
     assert [hit.data for hit in Survey(lambda _: False).file(data)] == [B0]
+
+
+@pytest.mark.parametrize("original", [miopen([B0]), rocfft({OURS: B0})], ids=["miopen", "rocfft"])
+def test_a_record_that_claims_gigabytes_is_damage(original):
+    # The first page's cell pointers start at 108, and a cell starts with the size of its record.
+    cell = int.from_bytes(original[110:112], "big")
+    with pytest.raises(hotswap.BadInput, match="is damaged"):
+        hotswap.rewrite(original[:cell] + b"\xff" * 18 + original[cell + 18 :])

@@ -130,6 +130,9 @@ class Table:
                 yield
         except (sqlite3.Error, UnicodeError) as error:
             raise BadInput(f"{self._what} is damaged: {printable(str(error)[:200])}") from error
+        except MemoryError as error:
+            # SQLite also answers so, without allocating, to a record that claims to have 4 GiB.
+            raise BadInput(f"{self._what} is damaged, or has a record too large for memory") from error
         except OSError as error:
             raise BadInput(f"{self._what} cannot be copied to a temporary file: {error.strerror}") from error
 
