@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from hotswap.records import WithAttributes
+
 
 class Error(Exception):
     """Base of every error that hotswap raises on purpose."""
@@ -12,15 +14,18 @@ class BadInput(Error):
     """The input is not something that hotswap can read, or an option is wrong."""
 
 
-class RefusedSite(NamedTuple):
-    """An instruction that needs a rewrite and cannot safely get one."""
-
+class _RefusedSite(NamedTuple):
     kernel: str
     address: int
     instruction: str
     reason: str
     rule: str
     member: str = ""  # the code object's place within a container
+
+
+class RefusedSite(WithAttributes, _RefusedSite):
+    """An instruction that needs a rewrite and cannot safely get one."""
+
     source: str = ""  # `file:line:column`, where there is debug information
 
     def __str__(self) -> str:
@@ -30,7 +35,7 @@ class RefusedSite(NamedTuple):
 
 
 def as_json(site: RefusedSite) -> dict[str, object]:
-    return {key: value for key, value in site._asdict().items() if value or key != "source"}
+    return site._asdict() | ({"source": site.source} if site.source else {})
 
 
 class Refused(Error):

@@ -10,11 +10,12 @@ import pytest
 
 from support import ROOT
 
-FLOOR = {"errors", "options", "version", "isa", "elf"}
+FLOOR = {"records", "errors", "options", "version", "isa", "elf"}
 
 # What each part may import besides itself. A part is a module or package directly inside `hotswap`.
 ALLOWED = {
-    "errors": set(),
+    "records": set(),
+    "errors": {"records"},
     "atomic_file": set(),
     "tuning": set(),
     "version": set(),

@@ -67,4 +67,4 @@ def compare(
         sites += found.sites
         others = others.plus(found.other_sites)
         exemptions.add(found.exempt)
-    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, others)
+    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, other_sites=others)

@@ -11,6 +11,7 @@ from hotswap.elf import CodeObject, Editor
 from hotswap.elf.provenance import Provenance
 from hotswap.errors import Refused, RefusedSite
 from hotswap.options import Options
+from hotswap.records import WithAttributes
 from hotswap.rewriter import history, report
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.editing.edits import Edits
@@ -26,15 +27,18 @@ class ChosenRules(NamedTuple):
     disabled: tuple[Rule, ...]  # the default rules that are turned off
 
 
-class Scan(NamedTuple):
-    """What an object needs. Counts are of reachable instructions, by the name of the rule that matches."""
-
+class _Scan(NamedTuple):
     counts: dict[str, int]
     kernels: dict[str, dict[str, int]]
     instructions: int
     refused: tuple[RefusedSite, ...] = ()
     warnings: tuple[str, ...] = ()
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+
+
+class Scan(WithAttributes, _Scan):
+    """What an object needs. Counts are of reachable instructions, by the name of the rule that matches."""
+
     unsupported: tuple[str, ...] = ()  # B0 code that no rewrite reaches
     notes: tuple[str, ...] = ()  # on GPU code of other kinds
     rewritten_by: tuple[Provenance, ...] = ()  # what the object says of itself

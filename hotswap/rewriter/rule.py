@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 from hotswap.errors import Error
 from hotswap.isa import Instruction, Sgpr, Vgpr
+from hotswap.records import WithAttributes
 from hotswap.rewriter.arrays import Flags, Indices, Words
 
 
@@ -62,7 +63,7 @@ class StreamPass(NamedTuple):
     run: Callable[[Any], Indices]  # takes a Workbench
 
 
-class Rule(NamedTuple):
+class _Rule(NamedTuple):
     name: str
     summary: str
     exact: bool
@@ -73,6 +74,9 @@ class Rule(NamedTuple):
     patch: Patch | None = None
     fallback: Patch | None = None
     sieve: Sieve | None = None
+
+
+class Rule(WithAttributes, _Rule):
     stream_pass: StreamPass | None = None
     # Given a Program and the Options: the instructions that the policy `compiler` does not show the patch.
     spares: Callable[[Any, Any], Indices] | None = None

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from hotswap.errors import location
+from hotswap.records import WithAttributes
 from hotswap.verifier.reading.image import Image
 
 UNSUPPORTED = "unsupported: "
@@ -39,13 +40,16 @@ class OtherSites(NamedTuple):
         return OtherSites(*(mine + theirs for mine, theirs in zip(self, more, strict=True)))
 
 
-class Verification(NamedTuple):
-    """True only if every site was checked and nothing failed."""
-
+class _Verification(NamedTuple):
     failures: tuple[Failure, ...] = ()
     unchecked: tuple[Failure, ...] = ()  # sites that could be shown neither right nor wrong
     sites: int = 0  # instructions whose replacement was shown to do the same
     exempt: bool = False  # built for gfx1250-strict, so its compiler vouches for it
+
+
+class Verification(WithAttributes, _Verification):
+    """True only if every site was checked and nothing failed."""
+
     other_sites: OtherSites = OtherSites()
 
     @property
@@ -59,13 +63,3 @@ class Verification(NamedTuple):
 
     def __bool__(self) -> bool:
         return self.ok
-
-    # `other_sites` only explains a verdict, so two that differ in nothing else are equal.
-    def __eq__(self, other: object) -> bool:
-        return self[:-1] == (other[:-1] if isinstance(other, Verification) else other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash(self[:-1])

@@ -13,7 +13,7 @@ def document(costs: Costs) -> dict[str, Any]:
         "note": ESTIMATES,
         "options": costs.options or None,
         "kernels": [_kernel(kernel) for kernel in costs.kernels],
-        "refused": [{"path": path, **site._asdict()} for path, site in costs.refused],
+        "refused": [{"path": path, **site._asdict(), "source": site.source} for path, site in costs.refused],
         "unsupported": [each._asdict() for each in costs.unsupported],
         "errors": [each._asdict() for each in costs.errors],
         "warnings": [each._asdict() for each in costs.warnings],

@@ -48,7 +48,7 @@ def verify_tree(
         sites += found.sites
         others = others.plus(found.other_sites)
         exemptions.add(found.exempt)
-    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, others)
+    return Verification(tuple(failures), tuple(unchecked), sites, exemptions == {True}, other_sites=others)
 
 
 def _inside(place: str, failure: Failure) -> Failure:

@@ -4,19 +4,23 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from hotswap.errors import RefusedSite
+from hotswap.records import WithAttributes
 
 NOT_VERIFIED = "not verified: "
 STATUSES = ("rewritten", "unchanged", "refused", "unsupported", "unreadable", "unwritable", "other")
 FAILURES = ("refused", "unsupported", "unreadable", "unwritable")
 
 
-class FileResult(NamedTuple):
+class _FileResult(NamedTuple):
     path: str  # from the root of the tree
     status: str
     counts: dict[str, int]
     reasons: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     report: dict[str, Any] | None = None
+
+
+class FileResult(WithAttributes, _FileResult):
     notes: tuple[str, ...] = ()  # on GPU code of other kinds
     refused: tuple[RefusedSite, ...] = ()
 

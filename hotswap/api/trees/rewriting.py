@@ -264,7 +264,7 @@ class _Job:
         except Exception as error:
             return FileResult(path, "unreadable", {}, (unexpected(error),)), None
         status = "unsupported" if left else "rewritten" if done.changed else "unchanged"
-        result = FileResult(path, status, done.counts, left, done.warnings, report, notes)
+        result = FileResult(path, status, done.counts, left, done.warnings, report, notes=notes)
         return result, done.parts if done.changed else None
 
     def _copy(self, entry: Entry) -> tuple[()]:

@@ -91,7 +91,11 @@ def _next_steps(file: FileResult) -> list[str]:
 def _report(result: TreeResult) -> bytes:
     listed = [
         file._asdict()
-        | {"refused": [as_json(site) for site in file.refused], "next_steps": _next_steps(file)}
+        | {
+            "notes": file.notes,
+            "refused": [as_json(site) for site in file.refused],
+            "next_steps": _next_steps(file),
+        }
         for file in result.files
         if file.status != "other" or file.warnings or file.notes
     ]
