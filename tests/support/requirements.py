@@ -8,12 +8,14 @@ import functools
 import os
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from hotswap import runtime
+from support.encodings import ROOT
 
 HSA_FLAGS = ["-std=gnu++17", "-DAMD_INTERNAL_BUILD", "-isystem", "/usr/include/hsa"]
 DEVICE_HEADER = "#include <hsa/hsa.h>\n#include <libdrm/drm.h>"
@@ -25,6 +27,11 @@ COMGR_HEADER = """
 #endif
 amd_comgr_data_t data;
 """
+HIP_LIBRARIES = Path(os.environ.get("HOTSWAP_TEST_HIP_PREFIX") or ROOT / ".rocm", "lib").resolve()
+INSTALL_HIP = f"micromamba create -p {ROOT / '.rocm'} -c conda-forge rocr-runtime=6.3.3 hip-runtime-amd=6.3.3"
+PYTHON_LIBRARY = Path(
+    sysconfig.get_config_var("LIBDIR"), f"libpython{sysconfig.get_config_var('LDVERSION')}.so"
+)
 
 
 def _links(compiler, *flags, language="c", header=""):
@@ -63,6 +70,8 @@ PROBES = {
         lambda: _links("gcc", "-l:libhsa-runtime64.so.1.5.0", "-lelf", header=DEVICE_HEADER),
     ),
     "comgr": ("libamd-comgr-dev", lambda: _links("gcc", "-lamd_comgr", header=COMGR_HEADER)),
+    "hip": (f"HIP (`{INSTALL_HIP}`)", lambda: any(HIP_LIBRARIES.glob("libamdhip64.so.6.3.*"))),
+    "libpython": ("this Python's shared library (libpython3-dev)", PYTHON_LIBRARY.exists),
     "llvm-headers": ("llvm-22-dev", _has_llvm_headers),
     "lld": ("lld-22", _has_lld),
     "library": ("libhotswap.so", lambda: Path(runtime.HOME, "libhotswap.so").exists()),
