@@ -1,11 +1,14 @@
 """The cache of rewrites, which C reads too (c/cache.c). Nothing that goes wrong with it fails a rewrite.
 
-    ROOT/v1/KEY.entry        the key, the SHA-256 of the output and of the message, then the answer
+    ROOT/v1/KEY.entry        the key, the SHA-256 of the output and of the message, the answer, a checksum
     ROOT/v1/NAME.manifest    see manifest.py; NAME is the SHA-256 of the library's directory and Python's path
     ROOT/v1/XX.lock          held while working out any key that starts with those two digits
 
 KEY is the SHA-256 of `BUILD INPUT OPTIONS`, the first two as hexadecimal SHA-256. A later format gets a
 directory of its own, so that installations of different ages can share a root.
+
+The checksum is the little-endian CRC-32 of all that comes before it. C checks it in place of the digests,
+which would take as long as hashing the input. An entry without one is whole if its digests are right.
 """
 
 import fcntl
@@ -15,6 +18,7 @@ import re
 import stat
 import tempfile
 import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -27,6 +31,7 @@ from hotswap.runtime.manifest import Manifest
 FORMAT = 1
 DEFAULT_LIMIT = 4 << 30
 DIGESTS = 3 * 32
+CHECKSUM_BYTES = 4
 ABANDONED_SECONDS = 3600
 
 
@@ -64,6 +69,13 @@ def _sha256(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()
 
 
+def _checksum(parts: Sequence[bytes]) -> bytes:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return checksum.to_bytes(CHECKSUM_BYTES, "little")
+
+
 def _is_trusted(status: os.stat_result) -> bool:
     """Whoever can write an entry chooses the code that the GPU runs."""
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
@@ -99,7 +111,8 @@ class Cache:
                 return found, True
             fresh = answer(data, options)
             if fresh.status in (DONE, REFUSED):
-                self._add(key, [key, _sha256(fresh.output), _sha256(fresh.message), *fresh.parts()])
+                parts = [key, _sha256(fresh.output), _sha256(fresh.message), *fresh.parts()]
+                self._add(key, [*parts, _checksum(parts)])
         return fresh, False
 
     def publish(self, manifest: Manifest, python: str) -> None:
@@ -158,9 +171,11 @@ class Cache:
                 if not _is_trusted(status) or len(head) < DIGESTS + HEADER.size:
                     return None
                 outcome, output_size, message_size = HEADER.unpack_from(head, DIGESTS)
-                if len(head) + output_size + message_size != status.st_size:
+                if status.st_size - len(head) - output_size - message_size not in (0, CHECKSUM_BYTES):
                     return None
                 found = Answer(outcome, file.read(output_size), file.read(message_size))
+                if (checksum := file.read()) and checksum != _checksum([head, found.output, found.message]):
+                    return None
         except OSError:
             return None
         with suppress(OSError):

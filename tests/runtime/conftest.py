@@ -17,7 +17,8 @@ from support.rocr import Rocr
 
 RUNTIME = ROOT / "hotswap" / "runtime"
 CORE = [
-    RUNTIME / "c" / f"{name}.c" for name in ("cache", "manifest", "rewrite", "settings", "sha256", "worker")
+    RUNTIME / "c" / f"{name}.c"
+    for name in ("cache", "crc32", "manifest", "rewrite", "settings", "sha256", "worker")
 ]
 STRICT = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", "-pthread", f"-I{RUNTIME}/include", f"-I{RUNTIME}/c"]
 SANITIZED = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

@@ -1,4 +1,4 @@
-/* Prints the SHA-256 of standard input from its second byte on, cut to each length that is given. */
+/* Prints the SHA-256 and CRC-32 of standard input from its second byte on, cut to each length that is given. */
 #include "internal.h"
 
 #include <stdio.h>
@@ -12,7 +12,7 @@ int main(int count, char **lengths) {
         char text[2 * DIGEST_BYTES + 1];
         sha256(data + 1, (size_t)atol(lengths[each]), digest);
         to_hex(digest, text);
-        puts(text);
+        printf("%s %u\n", text, crc32_after(7, data + 1, (size_t)atol(lengths[each])));
     }
     return 0;
 }

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -88,12 +89,14 @@ def test_python_host_needs_no_path_and_keeps_its_modules_to_itself(core):
 
 
 @pytest.mark.parametrize("flags", [[], ["-DHOTSWAP_PORTABLE_SHA"]], ids=["native", "portable"])
-def test_sha256_agrees_with_hashlib(compile_sanitized, tmp_path, flags):
-    sources = ROOT / "hotswap/runtime/c/sha256.c", Path(__file__).with_name("sha256_host.c")
+def test_digests_agree_with_hashlib_and_zlib(compile_sanitized, tmp_path, flags):
+    core = ROOT / "hotswap/runtime/c"
+    sources = core / "sha256.c", core / "crc32.c", Path(__file__).with_name("sha256_host.c")
     compile_sanitized(*flags, *sources, "-o", tmp_path / "sha256")
     data, lengths = random.Random(0).randbytes(1 << 20), [*range(260), 65536, 1_000_003]
     digests = subprocess.check_output([tmp_path / "sha256", *map(str, lengths)], input=data).decode().split()
-    assert digests == [hashlib.sha256(data[1 : 1 + length]).hexdigest() for length in lengths]
+    assert digests[1::2] == [str(zlib.crc32(data[1 : 1 + length], 7)) for length in lengths]
+    assert digests[::2] == [hashlib.sha256(data[1 : 1 + length]).hexdigest() for length in lengths]
 
 
 def test_descriptor_that_the_host_closed_and_reused_is_left_alone(core):

@@ -78,17 +78,30 @@ static bool has_digest(const void *data, size_t size, const uint8_t expected[DIG
     return !memcmp(digest, expected, DIGEST_BYTES);
 }
 
+static bool has_digests(const EntryHeader *header, const Answer *answer) {
+    return has_digest(answer->output, answer->output_size, header->output_digest) &&
+           has_digest(answer->message, header->answer.message_size, header->message_digest);
+}
+
+static bool has_checksum(int file, const EntryHeader *header, const Answer *answer) {
+    uint32_t stored, found = crc32_after(0, header, sizeof *header);
+    found = crc32_after(found, answer->output, answer->output_size);
+    found = crc32_after(found, answer->message, header->answer.message_size);
+    return read_all(file, &stored, sizeof stored) && stored == found;
+}
+
 static bool read_entry(int file, size_t size, const uint8_t key[DIGEST_BYTES], Answer *answer) {
     EntryHeader header;
     if (size < sizeof header || !read_all(file, &header, sizeof header)) return false;
     const AnswerHeader *sizes = &header.answer;
     size -= sizeof header;
     if (memcmp(header.key, key, DIGEST_BYTES) || sizes->status != (sizes->output_size ? HOTSWAP_DONE : HOTSWAP_REFUSED) ||
-        sizes->output_size > size || sizes->message_size != size - sizes->output_size || !answer_allocate(answer, sizes))
+        sizes->output_size > size || sizes->message_size > size - sizes->output_size)
         return false;
+    size_t checksum_size = size - sizes->output_size - sizes->message_size;
+    if ((checksum_size && checksum_size != sizeof(uint32_t)) || !answer_allocate(answer, sizes)) return false;
     if (read_all(file, answer->output, answer->output_size) && read_all(file, answer->message, sizes->message_size) &&
-        has_digest(answer->output, answer->output_size, header.output_digest) &&
-        has_digest(answer->message, sizes->message_size, header.message_digest))
+        (checksum_size ? has_checksum(file, &header, answer) : has_digests(&header, answer)))
         return true;
     answer_free(answer);
     return false;

@@ -16,6 +16,9 @@
 void sha256(const void *data, size_t size, uint8_t digest[DIGEST_BYTES]);
 void to_hex(const uint8_t digest[DIGEST_BYTES], char text[2 * DIGEST_BYTES + 1]);
 
+/* crc32.c. `earlier` is the CRC of what comes before the data, or 0. */
+uint32_t crc32_after(uint32_t earlier, const void *data, size_t size);
+
 /* settings.c. The environment is read once, so that every load of a process is treated alike. */
 typedef struct {
     char *home;            /* the directory of this library; null if memory ran out */
