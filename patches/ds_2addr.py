@@ -20,7 +20,7 @@ class Half(NamedTuple):
 
 @rule(
     "ds-2addr",
-    opcodes="ds_.*_2addr_.*",
+    opcodes="ds_(load|store|storexchg)_2addr_.*",
     summary="Splits a two-address DS instruction, which A0 gets wrong when it is not aligned",
     exact=True,
     evidence="Both of AMD's rewriters, and LLVM's target for A0",

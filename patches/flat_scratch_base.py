@@ -6,7 +6,7 @@ from hotswap.plugin import Constant, Flags, Instruction, Literal, Refusal, Sgpr,
 
 BASE_LO, BASE_HI = Constant(230), Constant(231)
 WIDE = r"[sv]_(\w*[biuf]64\w*|pk_\w+_f32|m?qsad\w+|perm_pk16\w+|wmma_scale16\w+)"
-WIDE_DUAL = r".*64.* :: .*|.* :: .*64.*"
+WIDE_DUAL = r"v_dual_.*64.*"
 
 
 def may_name_base(first: Words, second: Words) -> Flags:

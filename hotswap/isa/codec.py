@@ -32,14 +32,14 @@ def identify(bits: int) -> tuple[Opcode, int]:
     encoding = ENCODING_BY_PREFIX[bits >> PREFIX_SHIFT & 0x1FF]
     upper = bits >> 16 & 0xFFFF
     if upper in SCALE_PREFIXES and (body := bits >> 80 & 0xFFFF) in SCALED_BODIES:
-        return opcode_by_id(ids_by_number()[Format.VOP3PX2, 0, scaled_number(upper, body)]), 4
+        return opcode_by_id(ids_by_number(Format.VOP3PX2)[scaled_number(upper, body)]), 4
     number = bits >> encoding.opcode_shift & (1 << encoding.opcode_bits) - 1
-    opcode = opcode_by_id(ids_by_number().get((encoding.format, 0, number), 0))
+    opcode = opcode_by_id(ids_by_number(encoding.format).get(number, 0))
     sources = opcode.layout.literal_sources if opcode.id else encoding.sources
     if encoding.dpp_selector is not None and encoding.dpp_selector in sources:
         dpp = DPP_SELECTORS.get(bits >> encoding.dpp_selector & 0x1FF)
         if dpp:
-            return opcode_by_id(ids_by_number().get((encoding.format, dpp, number), 0)), encoding.words + 1
+            return opcode_by_id(ids_by_number(encoding.format, dpp).get(number, 0)), encoding.words + 1
     literal_words = opcode.layout.literal_words
     for shift in sources:
         selector = bits >> shift & encoding.source_mask

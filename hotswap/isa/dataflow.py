@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .instruction import Instruction
 from .opcodes import opcode_mask
 from .operands import EXEC_LO, NULL, SCC_BIT, SGPR_SELECTORS, VCC_LO, VGPR_COUNT, Constant, Sgpr, Vgpr
@@ -69,10 +72,9 @@ def _work_out(instruction: Instruction) -> Effects:
     return Effects(scalar_reads, scalar_writes, vector_reads, vector_writes, vector_kills)
 
 
-# These may read a VGPR in a lane that EXEC leaves out.
-CROSSES_LANES = opcode_mask(
-    ".*(dpp|lane|permute|swizzle|wmma|swmmac|_tr[0-9]|movrel|swaprel|cvt_scale).*|UNKNOWN"
-)
+def lane_crossers() -> NDArray[np.bool_]:
+    """By id, those that may read a VGPR in a lane that EXEC leaves out. Too slow to match at import."""
+    return opcode_mask(".*(dpp|lane|permute|swizzle|wmma|swmmac|_tr[0-9]|movrel|swaprel|cvt_scale).*|UNKNOWN")
 
 
 def only_enables_lanes(instruction: Instruction) -> bool:

@@ -88,7 +88,7 @@ class Use(NamedTuple):
 
 
 NOTHING = Use(0, 0)
-_HAS_SCALAR_RESULT = opcode_mask(r"v_read(first)?lane_b32|v_s_\w+")
+_HAS_SCALAR_RESULT = opcode_mask("v_read(first)?lane_b32|v_s_.*")
 
 
 def use_of(opcode: int, effects: Effects) -> Use:
@@ -115,17 +115,17 @@ class Neighbours(NamedTuple):
 
 
 IS_SLOT = (UNITS == Unit.VALU) | (UNITS == Unit.MATRIX)
-_IS_TRANSCENDENTAL = opcode_mask(r"v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_b?f\d+")
+_IS_TRANSCENDENTAL = opcode_mask("v_(s_)?(exp|log|rcp|rcp_iflag|rsq|sqrt|sin|cos|tanh)_(f|bf).*")
 
 TRANSCENDENTAL = Neighbours(
     producers=_IS_TRANSCENDENTAL,
-    victims=IS_SLOT & ~_IS_TRANSCENDENTAL | opcode_mask(r"\w+_load_async_to_lds_\w+"),
+    victims=IS_SLOT & ~_IS_TRANSCENDENTAL | opcode_mask("(global|cluster)_load_async_to_lds_.*"),
     slots=IS_SLOT,
     reason="it needs a VALU slot after the transcendental instruction that it depends on",
 )
 COMPARE_TO_PERMLANE = Neighbours(
-    producers=opcode_mask(r"v_cmpx_\w+"),
-    victims=opcode_mask(r"v_permlane\w+"),
+    producers=opcode_mask("v_cmpx_.*"),
+    victims=opcode_mask("v_permlane.*"),
     slots=IS_SLOT & ~opcode_mask("v_nop"),
     reason="it needs a VALU instruction other than v_nop after the v_cmpx before it",
     through_exec=True,
@@ -134,8 +134,8 @@ NEIGHBOURS = (TRANSCENDENTAL, COMPARE_TO_PERMLANE)
 
 # The very next instruction must be a VALU instruction that issues in one cycle, or a matrix instruction.
 # Only some are known to be such. Any other VALU instruction is trusted where the original has it.
-NEEDS_FOLLOWER = opcode_mask(r"v_perm_pk16_\w+")
-SAFE_FOLLOWERS = opcode_mask(r"v_nop|v_(mov|and|or|xor|cndmask|lshlrev|lshrrev|bfe|add_nc)_[bu]32") | (
+NEEDS_FOLLOWER = opcode_mask("v_perm_pk16_.*")
+SAFE_FOLLOWERS = opcode_mask("v_nop|v_(mov|and|or|xor|cndmask|lshlrev|lshrrev|bfe|add_nc)_(b32|u32)") | (
     (UNITS == Unit.MATRIX) & (_SLOTS > 0)
 )
 

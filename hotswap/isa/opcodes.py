@@ -2,6 +2,7 @@
 
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from typing import overload
@@ -32,6 +33,7 @@ _HEADS = [text[:24].split(" ", 3) for text in LAYOUT_TEXTS]
 
 # All by opcode id.
 OPCODE_NAMES = [row[4:].lstrip() for row in _ROWS]
+NUMBERS = np.array([int(row[:4], 16) for row in _ROWS])
 LAYOUT_IDS = np.repeat(np.arange(len(_COUNTS), dtype=np.uint16), _COUNTS)
 FORMATS = np.array([Format[head[0]].value for head in _HEADS], np.uint8)[LAYOUT_IDS]
 UNITS = np.array([Unit[head[1]].value for head in _HEADS], np.uint8)[LAYOUT_IDS]
@@ -57,7 +59,7 @@ class Opcode:
         self.id = id
         self.name = OPCODE_NAMES[id]
         self.base = _base(self.name)
-        self.number = int(_ROWS[id][:4], 16)
+        self.number = int(NUMBERS[id])
         self.layout = layout = layout_by_id(int(LAYOUT_IDS[id]))
         self.format, self.unit, self.dpp = layout.format, layout.unit, layout.dpp
         self.operands, self.modifiers = layout.operands, layout.modifiers
@@ -96,11 +98,10 @@ UNKNOWN = opcode_by_id(0)
 
 
 @cache
-def ids_by_number() -> dict[tuple[int, int, int], int]:
-    """Opcode ids by format, DPP variant and number."""
-    numbers = [int(row[:4], 16) for row in _ROWS]
-    keys = zip(FORMATS.tolist(), DPP.tolist(), numbers, strict=True)
-    return dict(zip(keys, range(len(_ROWS)), strict=True))
+def ids_by_number(format: Format, dpp: int = 0) -> dict[int, int]:
+    """The ids of the opcodes of one format and DPP variant."""
+    ids = np.flatnonzero((format == FORMATS) & (dpp == DPP))
+    return dict(zip(NUMBERS[ids].tolist(), ids.tolist(), strict=True))
 
 
 @cache
@@ -128,6 +129,13 @@ def opcode(name: str) -> Opcode:
 
 # Patterns with no negated class, anchor, flag, look-around or back-reference.
 _STAYS_WITHIN_A_LINE = re.compile(r"([\w :.*+?|)\[\]]|\((?!\?)|\\[wd])*")
+_CHOICE = re.compile(r"\(([\w|]+)\)(\?|(?![*+{]))")  # of plain words, such as (load|store) or (_imm32)?
+_MOST_GROUPS = 4  # Each multiplies the spellings.
+
+
+@cache
+def _sorted_names() -> list[str]:
+    return sorted(_ids_by_name())
 
 
 @cache
@@ -135,16 +143,40 @@ def _all_names() -> str:
     return "\n".join(["", *_ids_by_name(), ""])
 
 
+def _spellings(pattern: str) -> list[str]:
+    """The alternatives, with choices multiplied out: `s_(nop|wait).*` gives `s_nop.*` and `s_wait.*`."""
+    if not (choice := _CHOICE.search(pattern)):
+        return pattern.split("|")
+    words = choice[1].split("|") + ([""] if choice[2] else [])
+    before, after = pattern[: choice.start()], pattern[choice.end() :]
+    return [spelling for word in words for spelling in _spellings(before + word + after)]
+
+
+def _names_spelled(spelling: str) -> list[str]:
+    """`spelling` is a whole name, or the start of some followed by `.*`."""
+    if not spelling.endswith(".*"):
+        return [spelling]
+    names, start = _sorted_names(), spelling.removesuffix(".*")
+    return names[bisect_left(names, start) : bisect_left(names, start + "~")]  # ~ sorts after all of a name
+
+
+def _names_matching(pattern: str) -> list[str]:
+    """Start-up has dozens of patterns. Most only list names, which are quicker to look up than to match."""
+    if not _STAYS_WITHIN_A_LINE.fullmatch(pattern):
+        return list(filter(re.compile(pattern).fullmatch, _ids_by_name()))
+    if pattern.count("(") <= _MOST_GROUPS:
+        spellings = _spellings(pattern)
+        if all(spelling.removesuffix(".*").isidentifier() for spelling in spellings):
+            return [name for spelling in spellings for name in _names_spelled(spelling)]
+    # One search through all the names is many times quicker than one for each.
+    return [found[1] for found in re.finditer(f"\n({pattern})(?=\n)", _all_names())]
+
+
 @cache
 def opcode_mask(pattern: str) -> NDArray[np.bool_]:
     """By id, whether the regular expression matches the whole of an opcode's name or base."""
     ids = _ids_by_name()
     mask = np.zeros(len(_ROWS), np.bool_)
-    if _STAYS_WITHIN_A_LINE.fullmatch(pattern):
-        # One search through all the names is many times quicker than one for each, and start-up has dozens.
-        names = [found[1] for found in re.finditer(f"\n({pattern})(?=\n)", _all_names())]
-    else:
-        names = list(filter(re.compile(pattern).fullmatch, ids))
-    mask[[id for name in names for id in ids.get(name, ())]] = True
+    mask[[id for name in _names_matching(pattern) for id in ids.get(name, ())]] = True
     mask.flags.writeable = False
     return mask

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from . import formats
 from .codec import MAX_WORDS
 from .formats import ENCODING_BY_PREFIX, ENCODINGS, LITERAL_32, LITERAL_64, PREFIX_SHIFT, Format
-from .opcodes import LAYOUT_IDS, LAYOUT_TEXTS, ids_by_number, layout_by_id
+from .opcodes import DPP, FORMATS, LAYOUT_IDS, LAYOUT_TEXTS, NUMBERS, ids_by_number, layout_by_id
 
 Indices = NDArray[np.integer[Any]] | Sequence[int]
 
@@ -96,14 +96,9 @@ def _tables() -> _Tables:
         for encoding in ENCODING_BY_PREFIX
     ]
     ids = np.zeros((3, sum(sizes)), np.uint16)
-    firsts = [first_keys.get(format, -1) for format in Format]
-    rows = [
-        (dpp // 8, firsts[format] + number, id)
-        for (format, dpp, number), id in ids_by_number().items()
-        if firsts[format] >= 0
-    ]
-    variants, keys, values = zip(*rows, strict=True)
-    ids[variants, keys] = values
+    firsts = np.array([first_keys.get(format, -1) for format in Format])[FORMATS]
+    keyed = np.flatnonzero(firsts >= 0)
+    ids[DPP[keyed] // 8, (firsts + NUMBERS)[keyed]] = keyed
     lengths = np.repeat([encoding.words for encoding in ENCODINGS.values()], sizes).astype(np.uint8)
     literal_words = [
         layout_by_id(id).literal_words if "literal@" in text else 0 for id, text in enumerate(LAYOUT_TEXTS)
@@ -157,7 +152,7 @@ def _measure(available: NDArray[np.uint32], count: int) -> tuple[NDArray[np.uint
         places = np.flatnonzero(upper == prefix)
         for body in formats.SCALED_BODIES if len(places) else ():
             scaled = places[padded[places + 2] >> 16 == body]
-            opcodes[scaled] = ids_by_number()[Format.VOP3PX2, 0, formats.scaled_number(prefix, body)]
+            opcodes[scaled] = ids_by_number(Format.VOP3PX2)[formats.scaled_number(prefix, body)]
             lengths[scaled] = 4
 
     for place in range(max(0, len(available) - MAX_WORDS), count):

@@ -65,6 +65,15 @@ def test_the_codec_agrees_with_llvm_and_the_record_is_current(tmp_path):
         "(?i)S_NOP",
         r"s_(add)_co_\1?i32",
         r"[sv]_(nop|mov_b\d+)",
+        "v_add_f32|s_wait_.*|no_such_name",
+        "s_setreg(_imm32)?_b32|v_(mov|swap)rel.*",
+        "(s|v_(dual_)?)_?mov_b32.*",
+        "(s_(nop|sleep)|v_nop)",
+        "s_(n|o)+p",
+        "s_(x)??nop",
+        "s_slee(p).*(_var)?",
+        "s_.(x|)*op",
+        "v_dual_mov_b32.*",
     ],
 )
 def test_a_pattern_is_matched_against_each_name_alone(pattern):

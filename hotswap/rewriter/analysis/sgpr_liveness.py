@@ -29,7 +29,7 @@ WAITS = {
 }
 ALL_BUSY = TRACKED << LOADING | TRACKED << SMEM_REPLAY | TRACKED << VMEM_REPLAY
 ANSWERS_LATE = (UNITS == Unit.SMEM) | opcode_mask("s_sendmsg_rtn.*|s_get_barrier_state")
-MAY_TOUCH = (UNITS != Unit.DS) & ~opcode_mask("v_wmma_[fi].*|[sv]_nop|s_set_vgpr_msb|s_wait_.*|s_delay_alu")
+MAY_TOUCH = (UNITS != Unit.DS) & ~opcode_mask("v_wmma_(f|i).*|(s|v)_nop|s_set_vgpr_msb|s_wait_.*|s_delay_alu")
 IS_RELATIVE = opcode_mask("s_movrel.*")
 VMEM_MAY_REPLAY = (UNITS == Unit.VMEM) & ~opcode_mask("tensor_.*")
 MAY_REPLAY = (UNITS == Unit.SMEM) | VMEM_MAY_REPLAY

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import EXEC_LO, decode, effects, opcode_mask
-from hotswap.isa.dataflow import CROSSES_LANES, only_enables_lanes
+from hotswap.isa.dataflow import lane_crossers, only_enables_lanes
 from hotswap.isa.hardware import (
     ARGUMENT_VGPRS,
     CALLEE_SAVED_VGPRS,
@@ -68,7 +68,7 @@ def _use(words: tuple[int, ...], possibilities: int) -> _Use:
             writes | effect.vector_writes,
             kills & effect.vector_kills,
         )
-    writes_exec, crosses_lanes = effect.scalar_writes & EXEC_LO.mask, CROSSES_LANES[instruction.opcode.id]
+    writes_exec, crosses_lanes = effect.scalar_writes & EXEC_LO.mask, lane_crossers()[instruction.opcode.id]
     disables_lanes = not only_enables_lanes(instruction)
     return _Use(reads, writes, kills, bool(writes_exec), least, disables_lanes, bool(crosses_lanes))
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hotswap.isa import EXEC_LO
-from hotswap.isa.dataflow import CROSSES_LANES, only_enables_lanes
+from hotswap.isa.dataflow import lane_crossers, only_enables_lanes
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.modes import Settings
 
@@ -24,7 +24,7 @@ class Lanes:
     def __init__(self, control: Control, settings: Settings, unseen: Callable[[int], int]) -> None:
         """`unseen` gives the VGPRs that an instruction lets be read, besides those that it names."""
         self._control, self._settings, self._unseen = control, settings, unseen
-        self._crosses = control.image.flags(CROSSES_LANES)
+        self._crosses = control.image.flags(lane_crossers())
         self._live: dict[int, Live] = {}  # before each instruction and hub
 
     def before(self, index: int) -> Live:

@@ -15,7 +15,7 @@ from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, look
 
 # All that most searches look for. They are a small part of any code, so they are picked out once.
 NOTABLE = (Transfer.NONE < TRANSFERS) & (TRANSFERS < Transfer.FILL)
-NOTABLE |= opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb|setreg.*)|v_(wmma|swmmac).*")
+NOTABLE |= opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb)|s_setreg.*|v_(wmma|swmmac).*")
 # A look-up over the whole code is costly, so one table gives both the kind of transfer and this flag.
 NOTABLE_FLAG = 16
 KIND_AND_FLAG = np.where(NOTABLE, TRANSFERS + NOTABLE_FLAG, TRANSFERS).astype(np.uint8)
