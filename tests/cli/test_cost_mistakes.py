@@ -1,5 +1,6 @@
-"""`hotswap cost` on inputs that would otherwise seem to cost nothing."""
+"""`hotswap cost` on inputs whose figures could mislead."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -39,3 +40,11 @@ def test_a_copy_with_the_same_code_is_no_rewrite(run):
 
 def test_a_refusal_gives_the_next_step(run):
     assert "next step: change the source" in run("cost", str(FIXTURES / "released/refused.co")).err
+
+
+def test_no_instruction_is_blamed_for_more_than_the_loop_gains(run):
+    (kernel,) = json.loads(run("cost", GEMM, "--json").out)["kernels"]
+    gain = kernel["main"]["cycles_after"][1] - kernel["main"]["cycles_before"][0]
+    extra = {each["instruction"]: each["cycles"] for each in kernel["extra"]}
+    assert all(high <= gain for _, high in extra.values())
+    assert extra["ds_load_*"] == [32, 32]  # Each of the loop's 32 two-address loads becomes two.

@@ -1,5 +1,7 @@
 """The cost of the kernels of one code object."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,6 +20,8 @@ from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.editing.edits import Edits
 
 MOST_EXTRA = 3
+# Rules replace these with others of their family, whose cycles count only beyond those that they replace.
+SPLIT_FAMILY = re.compile("v_wmma_|v_swmmac_|ds_load_|ds_store_|ds_storexchg_")
 ALREADY_REWRITTEN = "is a rewrite already, whose cost is left out; `hotswap cost ORIGINAL REWRITTEN` shows it"
 
 
@@ -174,11 +178,20 @@ def _with_alternative(kernel: Kernel, other: Alternative) -> Kernel:
 
 
 def _extra(before: dict[str, Range], after: dict[str, Range]) -> tuple[Extra, ...]:
-    """The mnemonic that gains most cycles, and any that gain a quarter as many."""
-    gains = {}
-    for name, (fast, slow) in after.items():
-        was = before.get(name, Range(0, 0))
-        gains[name] = _span(Range(max(fast - was.factor_1, 0), max(slow - was.factor_4, 0)))
+    """The kind of instruction that gains most cycles, and any that gain a quarter as many.
+
+    A stall that only moves from one kind to another is no gain, so none gains more than the whole pass.
+    """
+    fast: Counter[str] = Counter()
+    slow: Counter[str] = Counter()
+    for sign, figures in (1, after), (-1, before):
+        for name, each in figures.items():
+            kind = f"{family[0]}*" if (family := SPLIT_FAMILY.match(name)) else name
+            fast[kind] += sign * int(each.factor_1)
+            slow[kind] += sign * int(each.factor_4)
+    gains = {
+        kind: _span(Range(*(max(min(more[kind], more.total()), 0) for more in (fast, slow)))) for kind in fast
+    }
     names = sorted(gains, key=lambda name: -sum(gains[name]))[:MOST_EXTRA]
     least = max(sum(gains[names[0]]) / 4, 1)
     return tuple(Extra(name, gains[name]) for name in names if sum(gains[name]) >= least)
