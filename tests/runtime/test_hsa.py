@@ -114,6 +114,10 @@ def test_strict_agent_gets_a_strict_object(load):
     assert load("memory", "gfx1250-strict/0").received[0][48] == 0xEB
 
 
+def test_strict_agent_gets_its_machine_number_in_an_object_that_needs_nothing_else(load):
+    assert load("memory", "gfx1250-strict/0", data=support.build("s_endpgm")).received[0][48] == 0xEB
+
+
 def test_override_decides_for_gfx1250_agents_only(load, rewritten):
     outcome = load("memory", B0, UNREADABLE, "gfx950/0", stepping="A0")
     assert outcome.received == [rewritten, rewritten, ORIGINAL]
