@@ -77,9 +77,6 @@ static void fill_table() {
         return OK;
     };
     core.hsa_system_get_major_extension_table_fn = extension_table;
-    core.hsa_system_get_extension_table_fn = [](uint16_t extension, uint16_t major, uint16_t, void *table) {
-        return extension_table(extension, major, sizeof(hsa_ven_amd_loader_1_02_pfn_t), table);
-    };
     core.hsa_code_object_reader_create_from_memory_fn = from_memory;
     core.hsa_code_object_reader_create_from_file_fn = [](hsa_file_t file, hsa_code_object_reader_t *made) {
         return from_slice(file, 0, lseek(file, 0, SEEK_END), made);
@@ -110,10 +107,9 @@ static hsa_status_t make_reader(const char *path) {
     object = (char *)malloc(size);
     CHECK(pread(file, object, size, 0) == ssize_t(size));
     hsa_ven_amd_loader_1_02_pfn_t loader;
-    if (is("old-slice")) core.hsa_system_get_extension_table_fn(HSA_EXTENSION_AMD_LOADER, 1, 2, &loader);
-    else core.hsa_system_get_major_extension_table_fn(HSA_EXTENSION_AMD_LOADER, 1, sizeof loader, &loader);
-    hsa_status_t status = is("file")                  ? core.hsa_code_object_reader_create_from_file_fn(file, &reader)
-                          : strstr(scenario, "slice") ? loader.SLICE(file, PADDING, size - 2 * PADDING, &reader)
+    core.hsa_system_get_major_extension_table_fn(HSA_EXTENSION_AMD_LOADER, 1, sizeof loader, &loader);
+    hsa_status_t status = is("file")     ? core.hsa_code_object_reader_create_from_file_fn(file, &reader)
+                          : is("slice")  ? loader.SLICE(file, PADDING, size - 2 * PADDING, &reader)
                           : is("unseen") ? from_memory(object, size, &reader)
                                          : core.hsa_code_object_reader_create_from_memory_fn(object, size, &reader);
     close(file);
@@ -148,7 +144,6 @@ int main(int count, char **arguments) {
     CoreApiTable expected = core;
     CHECK(on_load(&api.root, 1, 0, NULL));
     if (is("twice")) CHECK(on_load(&api.root, 1, 0, NULL));
-    if (is("reloaded")) CHECK((on_unload(), on_load(&api.root, 1, 0, NULL)));
     if (is("late-variable")) setenv("HOTSWAP_STEPPING", "B0", 1), setenv("HOTSWAP_OPTIONS", "--wrong", 1);
 
     hsa_executable_t executable = {1};

@@ -1,4 +1,7 @@
-"""The HSA tool under the sanitizers, driven through the real API table by a stand-in for the runtime."""
+"""The HSA tool under the sanitizers, driven through the real API table by a stand-in for the runtime.
+
+This is for what the real runtime (test_rocr.py) cannot be made to do: other agents, other tables, and misuse.
+"""
 
 import hashlib
 import os
@@ -7,14 +10,11 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 
 import hotswap
 import support
 from hotswap import runtime
-from hotswap.emulator.execution.launcher import launch
-from hotswap.emulator.wave import Fault
 from support.requirements import HSA_FLAGS, require
 
 pytestmark = pytest.mark.needs("c++", "hsa")
@@ -23,7 +23,7 @@ HERE, HOME = Path(__file__).parent, Path(runtime.HOME)
 STRICT = ["-g", "-Wall", "-Wextra", "-Werror", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 CXX = ["g++", *HSA_FLAGS]
 A0, B0, UNREADABLE = "gfx1250/0", "gfx1250/1", "gfx1250/none"
-INVALID_AGENT, OUT_OF_RESOURCES, INCOMPATIBLE_ARGUMENTS = 0x1004, 0x1008, 0x100D
+INVALID_AGENT, OUT_OF_RESOURCES = 0x1004, 0x1008
 INVALID_CODE_OBJECT, INVALID_READER = 0x1010, 0x1021
 PADDING = bytes(100)
 
@@ -81,25 +81,10 @@ def test_table_layout_matches_the_real_headers():
     assert done.returncode == 0
 
 
-@pytest.mark.parametrize("reader", ["memory", "file", "slice", "old-slice", "image"])
-def test_only_a0_agents_get_the_rewritten_object(load, rewritten, reader):
+@pytest.mark.parametrize("reader", ["memory", "image"])
+def test_agents_are_told_apart_by_name_and_revision(load, rewritten, reader):
     outcome = load(reader, B0, A0, "gfx950/0", "gfx1251/0", "gfx1250:xnack-/0")
     assert outcome == ([0] * 5, [ORIGINAL, rewritten, ORIGINAL, ORIGINAL, rewritten], "")
-
-
-def test_received_object_runs_as_a0(load):
-    def multiply(data):
-        ones, product = np.full((32, 128), 0x38, "u1"), np.zeros((32, 32), "f4")
-        arguments = [ones, ones, product, 32, 32, 128]
-        launch(data, "gemm_fp8", grid=(1, 1, 1), block=(32, 1, 1), args=arguments, stepping="a0")
-        return product
-
-    source = HERE.parents[1] / "fixtures/kernels/gemm_fp8.py"
-    command = [sys.executable, "-m", "hotswap", "compile", source, "--target", "gfx1250-b0", "-o", "-"]
-    original = subprocess.run(command, capture_output=True, check=True).stdout
-    with pytest.raises(Fault):
-        multiply(original)
-    assert (multiply(load("memory", A0, data=original).received[0]) == 128).all()
 
 
 @pytest.mark.parametrize("reader", ["memory", "file"])
@@ -121,7 +106,6 @@ def test_strict_agent_gets_its_machine_number_in_an_object_that_needs_nothing_el
 def test_override_decides_for_gfx1250_agents_only(load, rewritten):
     outcome = load("memory", B0, UNREADABLE, "gfx950/0", stepping="A0")
     assert outcome.received == [rewritten, rewritten, ORIGINAL]
-    assert load("memory", A0, stepping="B0").received == [ORIGINAL]
 
 
 def test_refusal_fails_the_load_and_says_why(load):
@@ -134,17 +118,14 @@ def test_refusal_fails_the_load_and_says_why(load):
         assert part in err
 
 
-def test_unpatched_object_is_loaded_only_when_asked(load):
+def test_zero_does_not_allow_an_unpatched_object(load):
     assert load("memory", A0, data=REFUSED, allow_unpatched="0").received == [None]
-    statuses, received, err = load("memory", A0, data=REFUSED, allow_unpatched="1")
-    assert (statuses, received, "UNPATCHED" in err) == ([0], [REFUSED], True)
 
 
 @pytest.mark.parametrize(
     ("scenario", "agent", "variables", "status", "cause"),
     [
         ("memory", UNREADABLE, {}, INVALID_AGENT, "HOTSWAP_STEPPING"),
-        ("program", A0, {}, INCOMPATIBLE_ARGUMENTS, "names no agent"),
         ("unseen", A0, {}, INVALID_READER, "reader is unknown"),
         ("memory", A0, {"options": "--wrong"}, INVALID_CODE_OBJECT, "--wrong"),
         ("memory", A0, {"python": "/bin/false"}, OUT_OF_RESOURCES, "cannot load"),
@@ -168,7 +149,7 @@ def test_environment_is_read_once(load, rewritten):
     assert load("late-variable", A0) == ([0], [rewritten], "")
 
 
-@pytest.mark.parametrize("scenario", ["unloaded", "later-tool", "twice", "reloaded"])
+@pytest.mark.parametrize("scenario", ["unloaded", "later-tool", "twice"])
 def test_unloading_restores_its_own_entries_and_keeps_the_bytes(load, rewritten, scenario):
     assert load(scenario, A0) == ([0], [rewritten], "")
 
