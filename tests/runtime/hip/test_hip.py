@@ -1,6 +1,7 @@
 """An unmodified HIP program under HIP and ROCr 6.3.3, on the pretend device, with its kernels emulated."""
 
 import io
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -123,3 +124,23 @@ def test_right_as_a0_after_a_rewrite_that_moves_the_bundle(run, tmp_path, monkey
     output = rewritten(program, tmp_path)
     assert bundles(output)["sh_addr"] > bundles(program)["sh_addr"]
     assert_right(run(A0, output))
+
+
+def test_failure_names_the_program_and_its_kernel_and_saves_the_object(run, program, tmp_path):
+    settings = ["HOTSWAP_PYTHON=/bin/false", "HOTSWAP_SAVE_FAILED=saved"]
+    result = run(A0, "/usr/bin/env", *settings, *HOTSWAP, "exec", "--", program)
+    named = r"cannot load (.*) at offset (\d+) \((\d+) bytes, .*, first kernel _Z9add_pairsPKiPl\)"
+    path, offset, size = re.search(named, result.stderr).groups()
+    (saved,) = tmp_path.glob("saved/*")
+    assert path == str(program)
+    assert saved.read_bytes() == program.read_bytes()[int(offset) :][: int(size)]
+
+
+@pytest.mark.parametrize(("options", "revision"), [([], A0), (["--report-b0"], B0)])
+def test_hip_passes_on_the_reported_revision(run, options, revision):
+    asic_revision = 10012  # hipDeviceAttributeAsicRevision
+    script = (
+        f"from ctypes import *; value = c_int(); hip = CDLL({HIP!r});"
+        f"print(hip.hipDeviceGetAttribute(byref(value), {asic_revision}, 0), value.value)"
+    )
+    assert run(A0, *HOTSWAP, "exec", *options, "--", sys.executable, "-c", script).stdout == f"0 {revision}\n"
