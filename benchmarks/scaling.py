@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Show how the time of `hotswap rewrite` grows with ten times the input, and what its start-up costs."""
+"""Show how the time of `hotswap rewrite` grows with ten times the input."""
 
 import argparse
 import sys
@@ -34,15 +34,13 @@ def main() -> None:
             command = ["-m", "hotswap", "rewrite", "--placement", options.placement]
             return seconds([sys.executable, *command, path, "-o", output], rounds)
 
-        ours = rewrite(SMALL_OBJECT, 5 * options.rounds)
-        numpy = seconds([sys.executable, "-c", "import numpy"], 5 * options.rounds)
-        print(f"{SMALL_OBJECT.name}: {ours:.3f} s, {ours / numpy:.2f} times `import numpy` ({numpy:.3f} s)")
+        start_up = rewrite(SMALL_OBJECT, 5 * options.rounds)
         for name, (source, count) in CASES.items():
             objects = (
                 generated.assemble(source(each), Path(directory, "in.co")) for each in (count, 10 * count)
             )
             small, large = (rewrite(path, options.rounds) for path in objects)
-            without = (large - ours) / (small - ours)
+            without = (large - start_up) / (small - start_up)
             print(
                 f"{count:,} and {10 * count:,} {name}: {small:.2f} s and {large:.2f} s, "
                 f"{large / small:.1f} times ({without:.1f} without start-up)"

@@ -2,6 +2,7 @@
 
 Start-up time is load time for a program that waits on a rewrite. A module is listed here if it takes over
 1 ms to import and some user of its importer never needs it. `python -X importtime` gives the figures.
+Any layer may use this, and `lazy.name` counts as an import of that module in the order of the layers.
 """
 
 from importlib import import_module
@@ -10,9 +11,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import difflib as difflib
     import json as json
+    import multiprocessing as multiprocessing
     import textwrap as textwrap
     from importlib import metadata as metadata
 
+    import ml_dtypes as ml_dtypes
     import numpy as numpy
     import rich.box
     import rich.console
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
     from hotswap.api import objects as objects
     from hotswap.api import registry as registry
     from hotswap.api import verification as verification
+    from hotswap.api import workers as workers
     from hotswap.api.cost import document, survey
     from hotswap.api.trees import auditing as auditing
     from hotswap.api.trees import backup as backup
@@ -49,13 +53,30 @@ if TYPE_CHECKING:
     from hotswap.cli.emulation import differences as differences
     from hotswap.cli.emulation import finding as finding
     from hotswap.cli.page import rendering
+    from hotswap.containers.archives import probe
+    from hotswap.containers.search import appended as appended
+    from hotswap.containers.stores import database as database
+    from hotswap.containers.stores import journals as journals
     from hotswap.elf import headers as headers
+    from hotswap.elf.debug import dwarf as dwarf
+    from hotswap.elf.debug import frames, sources, units
     from hotswap.emulator import wave as wave
     from hotswap.emulator.execution import launcher as launcher
+    from hotswap.isa import syntax as syntax
     from hotswap.rewriter import pipeline as pipeline
+    from hotswap.rewriter.analysis.control.dry_run import code_loads as code_loads
+    from hotswap.rewriter.analysis.control.dry_run import walk as dry_run_walk
+    from hotswap.rewriter.editing.pending import waiting as waiting
+    from hotswap.rewriter.placement.trampolines import pool
     from hotswap.runtime import answers as answers
     from hotswap.runtime import cache as cache
 
+    archive_probe = probe
+    debug_frames = frames
+    debug_sources = sources
+    debug_units = units
+    dry_run = dry_run_walk
+    trampoline_pool = pool
     cost_page = rendering
     cost_document, cost_survey = document, survey
     rich_box, rich_console, rich_progress, rich_table = rich.box, rich.console, rich.progress, rich.table
@@ -77,6 +98,23 @@ MODULES = {
     "undoing": "hotswap.api.trees.undoing",
     "verify": "hotswap.cli.commands.checking.verify",
     "walk": "hotswap.api.trees.walk",
+    # Only some inputs need these.
+    "appended": "hotswap.containers.search.appended",
+    "archive_probe": "hotswap.containers.archives.probe",
+    "code_loads": "hotswap.rewriter.analysis.control.dry_run.code_loads",
+    "database": "hotswap.containers.stores.database",
+    "debug_frames": "hotswap.elf.debug.frames",
+    "debug_sources": "hotswap.elf.debug.sources",
+    "debug_units": "hotswap.elf.debug.units",
+    "dry_run": "hotswap.rewriter.analysis.control.dry_run.walk",
+    "dwarf": "hotswap.elf.debug.dwarf",
+    "journals": "hotswap.containers.stores.journals",
+    "ml_dtypes": "ml_dtypes",
+    "multiprocessing": "multiprocessing",
+    "syntax": "hotswap.isa.syntax",
+    "trampoline_pool": "hotswap.rewriter.placement.trampolines.pool",
+    "waiting": "hotswap.rewriter.editing.pending.waiting",
+    "workers": "hotswap.api.workers",
     # Only output for people needs these.
     "demangler": "hotswap.cli.demangler",
     "kernel_names": "hotswap.cli.kernel_names",

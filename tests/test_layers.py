@@ -1,4 +1,4 @@
-"""Dependencies run one way. Imports inside functions count too."""
+"""Dependencies run one way. Imports inside functions, and through `lazy`, count too."""
 
 import ast
 from collections import Counter
@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pytest
 
+from hotswap import lazy
 from support import ROOT
 
 FLOOR = {"records", "errors", "options", "version", "isa", "elf"}
@@ -63,7 +64,9 @@ def imported_names(source, module):
             names += [f"{base}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_module"):
             names += [argument.value for argument in node.args[:1] if isinstance(argument, ast.Constant)]
-    return names
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "lazy":
+            names.append(lazy.MODULES[node.attr])
+    return [name for name in names if name != "hotswap.lazy"]
 
 
 def imported_parts(source, module):
@@ -142,6 +145,7 @@ def test_no_folder_is_crowded():
         ("def late():\n    from hotswap.patches import clause", "patches"),
         ("import_module('hotswap.patches')", "patches"),
         ("import hotswap", "__init__"),
+        ("from hotswap import lazy\nlazy.pipeline.scan", "rewriter"),
     ],
 )
 def test_every_spelling_of_an_import_is_seen(statement, part):

@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 from hotswap import lazy
@@ -20,8 +21,16 @@ MAX_SITES_SHOWN = 20
 class Parser(argparse.ArgumentParser):
     """Gives errors in one line, and takes no abbreviations, which a new option could make ambiguous."""
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, **settings)
+    def __init__(
+        self, formatter_class: type[argparse.HelpFormatter] = argparse.HelpFormatter, **settings: Any
+    ) -> None:
+        # Adding an argument makes a formatter, which imports `shutil` and its codecs unless it has a width.
+        super().__init__(allow_abbrev=False, formatter_class=partial(formatter_class, width=80), **settings)
+        self._fitting_the_terminal = formatter_class
+
+    def format_help(self) -> str:
+        self.formatter_class = self._fitting_the_terminal
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_INPUT, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import NamedTuple, Protocol, cast
 
+from hotswap import lazy
 from hotswap.containers.base import HEAD_BYTES, Buffer, Container
 
 SQLITE = b"SQLite format 3\0"
@@ -59,16 +60,12 @@ def has_magic(head: Buffer) -> bool:
 def check_whole(path: str, head: Buffer) -> None:
     """Refuses a file of which a part lies in another beside it, as a database's may in its journal."""
     if head[: len(SQLITE)] == SQLITE:
-        from hotswap.containers.stores import journals
-
-        journals.check_whole(path)
+        lazy.journals.check_whole(path)
 
 
 def check_members_whole(container: Container) -> None:
     if any(name.endswith(("-wal", "-journal")) for name in container.names):
-        from hotswap.containers.stores import journals
-
-        journals.check_members_whole(container)
+        lazy.journals.check_members_whole(container)
 
 
 def is_archive(head: Buffer) -> bool:

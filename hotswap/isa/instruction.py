@@ -7,6 +7,8 @@ from operator import index as as_integer
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from hotswap import lazy
+
 from .layouts import Layout, OperandSpec, Role
 from .opcodes import Opcode, opcodes_named
 from .operands import (
@@ -146,9 +148,7 @@ class Instruction:
 
     def text(self, *, physical: bool = False) -> str:
         """LLVM's syntax. VGPRs have the 8-bit numbers of the encoding unless `physical` is set."""
-        from .syntax import instruction_text
-
-        return instruction_text(self, physical)
+        return lazy.syntax.instruction_text(self, physical)
 
     def __str__(self) -> str:
         return self.text()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hotswap import lazy
 from hotswap.elf import CodeObject, Editor
 from hotswap.elf.provenance import Provenance
 from hotswap.errors import Refused, RefusedSite
@@ -154,9 +155,7 @@ def _edit_and_place(
 def _with_sources(code_object: CodeObject, sites: tuple[RefusedSite, ...]) -> tuple[RefusedSite, ...]:
     if not sites:
         return ()
-    from hotswap.elf.debug.sources import source_lines  # Only a refusal pays for the import.
-
-    lines = source_lines(code_object, (site.address for site in sites))
+    lines = lazy.debug_sources.source_lines(code_object, (site.address for site in sites))
     return tuple(site._replace(source=lines.get(site.address, "")) for site in sites)
 
 

@@ -1,6 +1,6 @@
 """The JSON report of a rewrite."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, offsets
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement.plan import Placement
-from hotswap.rewriter.placement.trampolines.pool import Trampoline
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.placement.trampolines.pool import Trampoline
 
 FORMAT = 1
 ASKED = "trampolines were asked for, or were the only way to reach the whole object's sites"
@@ -44,7 +46,7 @@ def details(program: Program, edits: Edits, placed: Placement, output: bytes) ->
     }
 
 
-def _firsts(trampolines: list[Trampoline]) -> Indices:
+def _firsts(trampolines: list["Trampoline"]) -> Indices:
     return indices([trampoline.first for trampoline in trampolines])
 
 

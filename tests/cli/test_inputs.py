@@ -130,13 +130,3 @@ def test_dash_reads_standard_input(run, command):
     run("rewrite", "tree/bare", "-o", "out")
     expected = run(*command.format("tree/bare").split()).out.replace("tree/bare", "-")
     assert piped(NEEDS_REWRITE, *command.format("-").split()).stdout.decode() == expected != ""
-
-
-def test_bare_object_loads_no_pool():
-    probe = "import sys, hotswap.cli; hotswap.cli.main(); print(*sys.modules)"
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", probe, "rewrite", "in.co", "-o", "out"], text=True
-    )
-    assert not {"hotswap.api.batch", "hotswap.api.trees.rewriting", "multiprocessing", "zipfile"} & set(
-        loaded.split()
-    )

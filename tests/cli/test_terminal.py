@@ -79,11 +79,3 @@ def test_progress_bar_is_erased_before_the_result():
     bar, _, result = on_terminal("rewrite tree --in-place").rpartition("\x1b[2K")
     assert "rewriting" in bar and "━" in bar
     assert "tree: 1 rewritten" in result and "━" not in result
-
-
-def test_plain_rewrite_imports_neither_rich_nor_the_demangler():
-    probe = "import sys; from hotswap.cli import main; main(); print(*sys.modules)"
-    command = [sys.executable, "-c", probe, "rewrite", "in.co", "-o", "again.co"]
-    modules = set(subprocess.check_output(command, text=True).split())
-    assert "hotswap.rewriter.pipeline" in modules
-    assert not modules & {"rich", "jinja2", "pycxxfilt", "hotswap.cli.demangler"}

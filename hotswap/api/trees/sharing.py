@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import suppress
 from functools import partial
 
-from hotswap import containers
+from hotswap import containers, lazy
 from hotswap.api import audit
 from hotswap.api.audit import Audit, Exclusions
 from hotswap.api.trees import walk
@@ -31,20 +31,17 @@ def audits(prefix: str, entries: list[walk.Entry], options: Options, exclude: Ex
     found: dict[str, Audit] = {}
     if processes < 2 or threading.active_count() > 1:  # Another thread's locks would stay held in a fork.
         return found
-    import multiprocessing
-
-    from hotswap.api.workers import start_worker
-
     # A sandbox may allow no processes or semaphores, and a process may be killed.
     with suppress(OSError, NotImplementedError, futures.BrokenExecutor):
-        context = multiprocessing.get_context("fork")  # Importing NumPy again takes as long as a gigabyte.
-        pool = futures.ProcessPoolExecutor(processes, context, start_worker)
+        # Importing NumPy again takes as long as a gigabyte.
+        context = lazy.multiprocessing.get_context("fork")
+        pool = futures.ProcessPoolExecutor(processes, context, lazy.workers.start_worker)
         try:
             for answers in pool.map(partial(_search, prefix, options, exclude), shares):
                 found |= answers
         finally:
             pool.shutdown(cancel_futures=True)
-            for orphan in multiprocessing.active_children():  # of a pool that could start only some
+            for orphan in lazy.multiprocessing.active_children():  # of a pool that could start only some
                 orphan.kill()
     return found
 

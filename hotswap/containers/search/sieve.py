@@ -1,7 +1,6 @@
 """Spares holding a large file in memory only to learn that no format has GPU code to find in it."""
 
-from importlib import import_module
-
+from hotswap import lazy
 from hotswap.containers import formats
 from hotswap.containers.base import HEAD_BYTES
 from hotswap.containers.formats import SQLITE
@@ -21,10 +20,8 @@ def is_worth_reading(source: Source) -> bool:
             return any(HIP_WRAPPER in source.read(at, PIECE + OVERLAP) for at in range(0, source.size, PIECE))
         return any(name in names for name in HOST_SECTIONS)
     if source.read(0, len(SQLITE)) == SQLITE:
-        from hotswap.containers.stores import journals
-
-        end = min(source.size, journals.schema_end(source.read(0, HEAD_BYTES), source.size))
-        return journals.names_a_table(source.read(at, PIECE) for at in range(0, end, PIECE))
+        end = min(source.size, lazy.journals.schema_end(source.read(0, HEAD_BYTES), source.size))
+        return lazy.journals.names_a_table(source.read(at, PIECE) for at in range(0, end, PIECE))
     if source.size > LARGE_BYTES and formats.is_archive(source.read(0, HEAD_BYTES)):
-        return bool(import_module("hotswap.containers.archives.probe").may_hold_code(source))
+        return lazy.archive_probe.may_hold_code(source)
     return True

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotswap import containers
+from hotswap import containers, lazy
 from hotswap.containers import bundle
 from hotswap.containers.base import GFX1250, GFX1250_STRICT, MOST_NESTING, Buffer, Container, Paged, machine
 from hotswap.containers.search import images, pickles
@@ -75,10 +75,8 @@ class Survey:
             yield from self._appended(source, containers.place_of(place, "the ZIP archive at its end"), depth)
 
     def _appended(self, source: Source, place: str, depth: int) -> Iterator[Hit]:
-        from hotswap.containers.search import appended
-
         try:
-            for name, contents in appended.members(source):
+            for name, contents in lazy.appended.members(source):
                 if depth >= MOST_NESTING:
                     raise BadInput(f"it is nested more than {MOST_NESTING} deep")
                 if not self._is_excluded(name):

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hotswap import lazy
 from hotswap.containers.base import HEAD_BYTES, Buffer, Container, Outline, check_size
 from hotswap.containers.stores.journals import has_table
 from hotswap.errors import BadInput, printable
@@ -33,9 +34,7 @@ def _md5(contents: bytes) -> str:
 
 class KernelDatabase:
     def __init__(self, data: Buffer) -> None:
-        from hotswap.containers.stores.database import Table  # Other SQLite files need no SQLite.
-
-        self._table = Table(data, TABLE, "a MIOpen database")
+        self._table = lazy.database.Table(data, TABLE, "a MIOpen database")
         self._rows = [
             Row(*each) for each in self._table.rows(BLOB, {"kernel_name": str, HASH: str, SIZE: int})
         ]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from hotswap import lazy
 from hotswap.containers.base import (
     GFX1250_STRICT,
     HEAD_BYTES,
@@ -38,9 +39,7 @@ def open_container(data: Buffer) -> Container:
 
 class KernelCache:
     def __init__(self, data: Buffer) -> None:
-        from hotswap.containers.stores.database import Table  # Other SQLite files need no SQLite.
-
-        self._table = Table(data, TABLE, "a rocFFT cache")
+        self._table = lazy.database.Table(data, TABLE, "a rocFFT cache")
         self._rows = [Row(*each) for each in self._table.rows(CODE, KEY)]
         # The whole key, with the target last, shows whether a row for gfx1250-strict is there already.
         self.names: Sequence[str] = [

@@ -1,5 +1,6 @@
 """Has debug information follow moved code. What cannot follow is dropped, and a warning says so."""
 
+from hotswap import lazy
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.layout import Layout
@@ -11,14 +12,12 @@ DWARF_PREFIXES = (".debug_", ".zdebug_", ".gdb_index", ".gnu_debuglink", ".gnu_d
 
 
 def follow_code(obj: CodeObject, layout: Layout, moves: CodeMap) -> list[str]:
-    """Returns the warnings. A reader takes milliseconds to import, so that is done only when needed."""
+    """Returns the warnings."""
     warnings = []
     sections = [section for section in obj.sections if section.file_size and not section.is_code]
     frames = [section for section in sections if section.name in FRAME_SECTIONS]
     if frames:
-        from hotswap.elf.debug.frames import move_frames
-
-        warnings += move_frames(obj, layout, moves, frames)
+        warnings += lazy.debug_frames.move_frames(obj, layout, moves, frames)
     dwarf = [
         section
         for section in sections
@@ -28,9 +27,7 @@ def follow_code(obj: CodeObject, layout: Layout, moves: CodeMap) -> list[str]:
         and not section.allocated
     ]
     if dwarf:
-        from hotswap.elf.debug.dwarf import move_dwarf
-
-        warnings += move_dwarf(obj, layout, moves, dwarf)
+        warnings += lazy.dwarf.move_dwarf(obj, layout, moves, dwarf)
     changed = {section.number for section in (*obj.code_sections, *frames, *dwarf)}
     for section in sections:
         if section.type == SHT_RELA and section.info in changed and not section.allocated:

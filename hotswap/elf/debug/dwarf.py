@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from hotswap import lazy
 from hotswap.elf.code_map import CodeMap
 from hotswap.elf.code_object import CodeObject
 from hotswap.elf.debug.lines import move_lines
@@ -69,12 +70,10 @@ def move_dwarf(obj: CodeObject, layout: Layout, code_map: CodeMap, sections: lis
 
 
 def _move_units(old: dict[str, bytes], moves: Moves, line_offsets: dict[int, int]) -> dict[str, bytes]:
-    # Many objects have line tables alone, and this import would double the time to load their reader.
-    from hotswap.elf.debug.units import move_units
-
     if old.keys() & NAMING_LINE_TABLES and any(before != after for before, after in line_offsets.items()):
         raise Unsupported("macros or type units name line tables that have moved")
-    return {name: bytes(contents) for name, contents in move_units(old, moves, line_offsets).items()} | {
+    units = lazy.debug_units.move_units(old, moves, line_offsets)
+    return {name: bytes(contents) for name, contents in units.items()} | {
         ".debug_addr": _move_addresses(Reader(old.get(".debug_addr", b"")), moves),
         ".debug_aranges": _move_address_ranges(Reader(old.get(".debug_aranges", b"")), moves),
     }

@@ -7,8 +7,11 @@ Invariant: every edit that grows is in a function that is inline or in a trampol
 changes the object.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
+from hotswap import lazy
 from hotswap.elf import Editor, Room
 from hotswap.errors import Refused, RefusedSite
 from hotswap.isa.hardware import S_CODE_END, S_NOP
@@ -22,7 +25,9 @@ from hotswap.rewriter.placement.inline.extents import Extents
 from hotswap.rewriter.placement.inline.layout import Inline, Prepared, prepare
 from hotswap.rewriter.placement.inline.obstacles import Obstacles
 from hotswap.rewriter.placement.jumps import Borrowed
-from hotswap.rewriter.placement.trampolines.pool import Pool, Trampoline
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.placement.trampolines.pool import Pool, Trampoline
 
 
 def place(program: Program, edits: Edits, editor: Editor, choice: str) -> "Placement":
@@ -69,7 +74,7 @@ class Placement:
                 break
 
     @property
-    def trampolines(self) -> list[Trampoline]:
+    def trampolines(self) -> list["Trampoline"]:
         return sorted(self._pool.trampolines) if self._pool else []
 
     def borrowed_sgprs(self) -> list[tuple[int, int]]:
@@ -137,7 +142,9 @@ class Placement:
             end = self.inline.end
 
         left = self._grown[~self.is_inline[self._owners]]
-        self._pool = Pool(program, self._edits, left, end, self.is_inline) if len(left) else None
+        self._pool = (
+            lazy.trampoline_pool.Pool(program, self._edits, left, end, self.is_inline) if len(left) else None
+        )
         if self._pool:
             prefetched = int(program.object.kernels.prefetch_bytes.max(initial=0)) // 4
             self._end = end + self._pool.size + max(LEAST_GUARD, prefetched)
@@ -181,7 +188,7 @@ class Placement:
         rows = [row for row, entry in enumerate(entries) if entry in stubs]
         editor.set_entries(rows, [4 * stubs[entries[row]] for row in rows])
 
-    def _label_bodies(self, editor: Editor, trampolines: list[Trampoline]) -> None:
+    def _label_bodies(self, editor: Editor, trampolines: list["Trampoline"]) -> None:
         origins = self._program.flow.address(indices([trampoline.first for trampoline in trampolines]))
         editor.add_labels(
             [f"hotswap.{origin:x}" for origin in origins.tolist()],

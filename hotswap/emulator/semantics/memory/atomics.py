@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hotswap import lazy
 from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.memory.transfers import (
     Locate,
@@ -72,9 +73,6 @@ def atomic(name: str, target: Vgpr | None, sources: Sequence[Vgpr], locate: Loca
 
 def _element(kind: str, size: int) -> np.dtype[Any]:
     if kind == "bf":
-        # Slow to import, and verifying a DS site needs this module without it.
-        from ml_dtypes import bfloat16
-
-        element: np.dtype[Any] = np.dtype(bfloat16)
+        element: np.dtype[Any] = np.dtype(lazy.ml_dtypes.bfloat16)
         return element
     return np.dtype(f"<{kind.replace('b', 'u')}{size}")

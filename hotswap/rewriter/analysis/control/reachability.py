@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from hotswap import lazy
 from hotswap.rewriter.analysis.control.computed_jumps import opaque_functions, whole_functions
 from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.links import Links, find_links
@@ -52,9 +53,7 @@ def find_reachable(listing: Listing, destinations: Destinations) -> Reachability
     rough = found = _search(listing, destinations, indices(), None)
     if not len(rough.contested):
         return rough
-    from hotswap.rewriter.analysis.control.dry_run.walk import follow_paths  # which few objects need
-
-    if (paths := follow_paths(listing, rough.entries)) is None:
+    if (paths := lazy.dry_run.follow_paths(listing, rough.entries)) is None:
         return rough
     idle = indices()
     while True:

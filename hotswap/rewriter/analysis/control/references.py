@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from hotswap import lazy
 from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.offset_tables import table_targets
@@ -154,9 +155,7 @@ class References:
         rows = np.flatnonzero((positions >= 0) & reachable[indices([value.start for value in values])])
         if not len(rows):
             return []
-        from hotswap.rewriter.analysis.control.dry_run.code_loads import CodeLoads  # which few objects need
-
-        search = CodeLoads(listing, self._destinations, wild)
+        search = lazy.code_loads.CodeLoads(listing, self._destinations, wild)
         compiled = has_prologue(listing, listing.index_around(positions[rows])).tolist()
         pairs = zip(rows.tolist(), compiled, strict=True)
         return [load for row, is_compiled in pairs for load in search.through(values[row], is_compiled)]
