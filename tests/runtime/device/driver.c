@@ -82,6 +82,10 @@ static bool is_device(int file) {
 
 int open(const char *path, int flags, ...) {
     if (!strcmp(path, "/dev/kfd") || starts_with(path, "/dev/dri/")) return open_device();
+    if (starts_with(path, "/dev/accel/")) { /* ROCr 6 also looks for NPUs, and the machine may have one */
+        errno = ENOENT;
+        return -1;
+    }
     /* The loader asks whether an address can be read by writing a byte from it here. Any file will do. */
     if (!strcmp(path, "/dev/random") && flags == O_WRONLY) return memfd_create("probe", MFD_CLOEXEC);
     va_list rest;

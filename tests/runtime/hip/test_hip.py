@@ -73,6 +73,7 @@ def run(device, tmp_path):
             "PYTHONPATH": HERE,
             "PYTHONDONTWRITEBYTECODE": "1",
             "HOTSWAP_CACHE_DIR": tmp_path / "cache",
+            "HOME": tmp_path,
             "TMPDIR": tmp_path,
         }
         return subprocess.run(
