@@ -19,7 +19,8 @@
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "failed: %s\n", #condition), abort()))
 #define OK(call) CHECK((call) == HSA_STATUS_SUCCESS)
 #define LOADED_INFO(name, value) \
-    OK(loader.hsa_ven_amd_loader_loaded_code_object_get_info(loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_##name, value))
+    OK(loader.hsa_ven_amd_loader_loaded_code_object_get_info( \
+        loaded, HSA_VEN_AMD_LOADER_LOADED_CODE_OBJECT_INFO_##name, value))
 
 enum { MOST_GPUS = 8, MOST_THREADS = 16, SLICE_PADDING = 100 };
 
@@ -157,7 +158,8 @@ int main(int, char **arguments) {
         OK(hsa_init());
         OK(hsa_iterate_agents(note_gpu, NULL));
         OK(hsa_system_get_major_extension_table(HSA_EXTENSION_AMD_LOADER, 1, sizeof loader, &loader));
-        for (int index = 0; index < thread_count; index++) CHECK(!pthread_create(&threads[index], NULL, load_all, NULL));
+        for (int index = 0; index < thread_count; index++)
+            CHECK(!pthread_create(&threads[index], NULL, load_all, NULL));
         for (int index = 0; index < thread_count; index++) pthread_join(threads[index], NULL);
         OK(hsa_shut_down());
     }
