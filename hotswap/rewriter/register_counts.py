@@ -51,7 +51,7 @@ def needed_vgprs(program: Program, patched: Patched) -> Indices:
 
 
 def lost_occupancy(program: Program, vgprs: Indices) -> list[str]:
-    """A warning, if larger allocations leave room for fewer waves."""
+    """A warning, if larger allocations leave room for fewer waves. hsa_reports.c knows its start."""
     kernels = program.object.kernels
     rows = np.flatnonzero(vgprs > kernels.allocated_vgprs).tolist()
     waves = {

@@ -95,7 +95,8 @@ def rule(
 ) -> Callable[[Patch], Rule]:
     """Make a rule of a patch: a function that returns a replacement, returns None, or raises `Refusal`.
 
-    `opcodes` is a regular expression for whole mnemonics. `fallback` is tried where the patch is refused.
+    `opcodes` is a regular expression for whole mnemonics. `fallback` is tried where the patch is refused,
+    or where its scratch would lower occupancy.
     `sieve` saves time for common opcodes: given arrays of first and second words, it says which may match.
     A patch must depend on nothing but its site, because its answer is reused for sites that look the same.
     """

@@ -132,6 +132,22 @@ def test_lost_occupancy_is_reported():
     assert ["kernel from 8 to 7 waves" in warning for warning in result.warnings] == [True]
 
 
+E5M3 = "v_cvt_f32_fp8_e64 v0, v1 clamp"
+FAR_STORE = "ds_store_2addr_stride64_b64 v0, v[2:3], v[4:5] offset1:200"
+
+
+@pytest.mark.parametrize("site", [E5M3, FAR_STORE], ids=["parking", "another form"])
+@pytest.mark.parametrize(("before", "after"), [(48, 64), (64, 64), (128, 128), (176, 192)])
+def test_allocation_grows_only_within_its_occupancy_where_anything_else_will_do(site, before, after):
+    result = verified(kernel(site, reads(before), vgprs=before))
+    assert (allocated(result.data), result.warnings) == (after, ())
+
+
+def test_occupancy_is_given_up_where_there_is_nowhere_to_park():
+    result = verified(kernel(E5M3, reads(64), reads_all_but(20, 21, 22, 23), vgprs=64, sgprs=108))
+    assert allocated(result.data) == 80 and "from 16 to 12 waves" in result.warnings[0]
+
+
 def test_growth_that_costs_no_occupancy_draws_no_warning():
     assert verified(kernel(NEEDS_A_VGPR, reads(16))).warnings == ()
 

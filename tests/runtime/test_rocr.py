@@ -92,6 +92,16 @@ def test_of_mixed_agents_only_the_a0_gets_the_rewritten_object(run, rewritten, r
     assert err == ""
 
 
+def test_lost_occupancy_draws_one_warning_in_a_process_on_a_miss_and_on_a_hit(run):
+    reads = "".join(f"v_cmp_eq_u32 vcc_lo, 0, v{index}\n" for index in range(64))
+    objects = [support.build(f"ds_store_addtid_b32 v{n}\n{reads}s_endpgm", vgprs=64) for n in range(2)]
+    for _ in ("miss", "hit"):
+        loads, err = run(*objects)
+        (warning,) = err.splitlines()
+        assert [load.status for load in loads] == [0, 0]
+        assert "from 16 to 12 waves" in warning and "`hotswap rewrite`" in warning
+
+
 def test_b0_alone_starts_no_rewriter(run, tmp_path):
     assert_holds(run(ORIGINAL, gpus=[B0], HOTSWAP_CACHE_DIR=tmp_path / "cache").loads, ORIGINAL)
     assert not (tmp_path / "cache").exists()

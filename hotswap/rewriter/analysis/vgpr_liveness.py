@@ -42,6 +42,13 @@ class Budget(NamedTuple):
     most: int  # with which the largest workgroup of each still fits
     reason: str  # why there cannot be more
 
+    def at_same_occupancy(self) -> "Budget":
+        """Only as many as leave each kernel its waves. The smallest allocation is the first to lose one."""
+        if not self.allocated:
+            return self
+        step = VGPR_COUNT // waves_on_a_simd(self.allocated) // VGPR_BLOCK * VGPR_BLOCK
+        return self if self.most <= step else Budget(self.allocated, step, "more would lower occupancy")
+
 
 class _Use(NamedTuple):
     reads: int

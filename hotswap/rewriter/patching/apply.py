@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     opcodes: tuple[int, ...] = ()  # the id of each instruction in `words`, but for padding
     rounding: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    lowers_occupancy: bool = False
 
 
 class Rules:
@@ -78,21 +79,29 @@ class Visit:
         return answer
 
     def outcome(self) -> Outcome:
-        outcome = self._in_every_mode(use_fallbacks=False)
+        """Any form that keeps occupancy is better, since at load time HIP would not learn of the loss."""
+        outcome = self._in_either_form(keep_occupancy=False)
+        if not outcome.lowers_occupancy:
+            return outcome
+        frugal = self._in_either_form(keep_occupancy=True)
+        return outcome if frugal.refusal else frugal
+
+    def _in_either_form(self, keep_occupancy: bool) -> Outcome:
+        outcome = self._in_every_mode(use_fallbacks=False, keep_occupancy=keep_occupancy)
         if not outcome.refusal:
             return outcome
-        fallback = self._in_every_mode(use_fallbacks=True)
+        fallback = self._in_every_mode(use_fallbacks=True, keep_occupancy=keep_occupancy)
         if fallback.refusal in ("", outcome.refusal):
             return fallback
         return outcome._replace(refusal=f"{outcome.refusal}; {fallback.refusal}")
 
-    def _in_every_mode(self, use_fallbacks: bool) -> Outcome:
+    def _in_every_mode(self, use_fallbacks: bool, keep_occupancy: bool) -> Outcome:
         """Where the bank mode is in doubt, a replacement is right if every possible mode leads to it."""
-        first = _Attempt(self, self.modes[0], use_fallbacks)
+        first = _Attempt(self, self.modes[0], use_fallbacks, keep_occupancy)
         outcome = first.run()
         if len(self.modes) > 1 and first.uses_banks and not outcome.refusal:
             for mode in self.modes[1:]:
-                other = _Attempt(self, mode, use_fallbacks).run()
+                other = _Attempt(self, mode, use_fallbacks, keep_occupancy).run()
                 if other != outcome and not first.is_impossible_in(mode):
                     return Outcome(outcome.rules or other.rules, refusal=UNKNOWN_MODE)
         return outcome
@@ -101,8 +110,9 @@ class Visit:
 class _Attempt:
     """The `Site` that patches see, under one bank mode."""
 
-    def __init__(self, visit: Visit, mode: int, use_fallbacks: bool) -> None:
+    def __init__(self, visit: Visit, mode: int, use_fallbacks: bool, keep_occupancy: bool) -> None:
         self._visit, self._mode, self._use_fallbacks = visit, mode, use_fallbacks
+        self._keep_occupancy = keep_occupancy
         self.instruction = self._original = decode(visit.words, mode)
         self.k128, self.policy = visit.rules.options.k128, visit.rules.options.policy
         self.uses_banks = True
@@ -187,6 +197,7 @@ class _Attempt:
             opcodes=tuple([instruction.opcode.id for instruction in lowered]),
             rounding=tuple(self._rounding),
             warnings=tuple(self._warnings),
+            lowers_occupancy=any(grant.lowers_occupancy for grant in scratch.every(self._grants)),
         )
 
     def _check_finished(self, lowered: list[Instruction]) -> None:
@@ -220,7 +231,7 @@ class _Attempt:
         )
 
     def _borrow(self, question: Callable[..., scratch.Grant | str], *arguments: Hashable) -> Sgpr | Vgpr:
-        grant = self._visit.ask(question, *arguments)
+        grant = self._visit.ask(question, *arguments, self._keep_occupancy)
         if isinstance(grant, str):
             raise Refusal(grant)
         self._grants.append(grant)

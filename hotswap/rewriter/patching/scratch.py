@@ -3,6 +3,7 @@
 The cheapest come first: those that are free; those that are dead, after waiting for whatever is in flight;
 VGPRs from a larger allocation; and live ones, parked meanwhile: SGPRs in the lanes of a VGPR,
 and the lanes of a VGPR in SGPRs. A shortage is returned as its reason.
+With `keep_occupancy`, an allocation that would leave room for fewer waves is a shortage too.
 """
 
 from collections.abc import Sequence
@@ -22,9 +23,12 @@ class Grant(NamedTuple):
     is_busy: bool  # the replacement must first wait for what is in flight
     parked_in: "Grant | None" = None
     lanes_in: "tuple[Grant, ...]" = ()  # of a live VGPR: an SGPR for each lane
+    lowers_occupancy: bool = False
 
 
-def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int) -> Grant | str:
+def sgprs(
+    program: Program, index: int, count: int, taken: int, taken_vgprs: int, keep_occupancy: bool
+) -> Grant | str:
     scalars, family = program.scalars, program.family_of(index)
     allowed = USABLE & EVERY_SGPR & ~taken
     if unnamed := aligned_runs(allowed & ~scalars.named(family), count):
@@ -37,17 +41,26 @@ def sgprs(program: Program, index: int, count: int, taken: int, taken_vgprs: int
     if not (live := aligned_runs(allowed, count)):
         return shortage
     # v_writelane_b32 ignores EXEC, so the VGPR must hold nothing in any lane.
-    lanes = vgprs(program, index, 1, taken_vgprs, False, True)
+    lanes = vgprs(program, index, 1, taken_vgprs, False, True, keep_occupancy)
     if isinstance(lanes, str):
         return f"{shortage}; to park one, {lanes}"
     return Grant(Sgpr(lowest(live), count), True, lanes)
 
 
 def vgprs(
-    program: Program, index: int, count: int, taken: int, low_bank: bool, in_every_lane: bool
+    program: Program,
+    index: int,
+    count: int,
+    taken: int,
+    low_bank: bool,
+    in_every_lane: bool,
+    keep_occupancy: bool,
 ) -> Grant | str:
     vectors = program.vectors(program.family_of(index))
     budget = vectors.budget(index)
+    harmless = budget.at_same_occupancy()
+    if keep_occupancy:
+        budget = harmless
 
     def within(limit: int) -> int:
         return min(limit, VGPR_BANK) if low_bank else limit
@@ -64,7 +77,9 @@ def vgprs(
     # The lowest run lies within the allocation if any does, and otherwise enlarges it least.
     dead = vectors.dead_before(index, in_every_lane=in_every_lane)
     if found := first_run(dead, budget.most):
-        return Grant(found, bool(found.mask & vectors.named))
+        return Grant(
+            found, bool(found.mask & vectors.named), lowers_occupancy=found.index + count > harmless.most
+        )
     if not budget.most:
         return f"it needs {count} scratch VGPR(s), and none is sure to exist: {budget.reason}"
     usable = within(budget.allocated)
@@ -76,9 +91,11 @@ def vgprs(
     )
 
 
-def vgpr_or_parked(program: Program, index: int, taken_sgprs: int, taken: int, low_bank: bool) -> Grant | str:
+def vgpr_or_parked(
+    program: Program, index: int, taken_sgprs: int, taken: int, low_bank: bool, keep_occupancy: bool
+) -> Grant | str:
     """For arithmetic alone: a memory access might still be using the VGPR when it is restored."""
-    found = vgprs(program, index, 1, taken, low_bank, False)
+    found = vgprs(program, index, 1, taken, low_bank, False, keep_occupancy)
     if isinstance(found, Grant):
         return found
     family = program.family_of(index)

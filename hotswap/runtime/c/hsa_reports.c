@@ -6,11 +6,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define LOST_OCCUPANCY "scratch VGPRs lower the occupancy" /* how register_counts.py starts its warning */
+#define OCCUPANCY_ADVICE                                                                                      \
+    ". HIP keeps the original's register counts, so it reports too high an occupancy and a cooperative "      \
+    "launch could hang. Rewrite the file ahead of time with `hotswap rewrite`. This is said only once."
 
 enum { LONGEST_KERNEL_NAME = 200, LONGEST_PLACE = PATH_MAX + 64 };
 
@@ -129,7 +135,14 @@ static void save(const Source *source, const char *digest) {
 
 void report_warning(const Source *source, const char *warning) {
     char place[LONGEST_PLACE];
-    fprintf(stderr, "hotswap: %s: warning: %s\n", place_of(source, place), warning);
+    static atomic_flag has_advised = ATOMIC_FLAG_INIT;
+    for (const char *line = warning, *end; *line; line = *end ? end + 1 : end) {
+        end = strchrnul(line, '\n');
+        bool is_of_occupancy = !strncmp(line, LOST_OCCUPANCY, strlen(LOST_OCCUPANCY));
+        if (is_of_occupancy && atomic_flag_test_and_set(&has_advised)) continue;
+        fprintf(stderr, "hotswap: %s: warning: %.*s%s\n", place_of(source, place), (int)(end - line), line,
+                is_of_occupancy ? OCCUPANCY_ADVICE : "");
+    }
 }
 
 void report_failure(const Source *source, const char *reason) {
