@@ -2,7 +2,8 @@
 
     ROOT/v1/KEY.entry        the key, the SHA-256 of the output and of the message, the answer, a checksum
     ROOT/v1/NAME.manifest    see manifest.py; NAME is the SHA-256 of the library's directory and Python's path
-    ROOT/v1/XX.lock          held while working out any key that starts with those two digits
+    ROOT/v1/NAME.inventory   the same for an installation that has been copied or moved
+    ROOT/v1/keys.lock        a byte of it, chosen by the key, is locked while that key is worked out
 
 KEY is the SHA-256 of `BUILD INPUT OPTIONS`, the first two as hexadecimal SHA-256. A later format gets a
 directory of its own, so that installations of different ages can share a root.
@@ -21,6 +22,7 @@ import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from hotswap.errors import BadInput, printable
@@ -118,7 +120,23 @@ class Cache:
     def publish(self, manifest: Manifest, python: str) -> None:
         """Let the C library, when it would run that Python, find entries by itself."""
         if not self.problem():
-            self._write(_sha256(os.fsencode(f"{HOME}\n{python}")).hex() + ".manifest", [manifest.text])
+            name = _sha256(os.fsencode(f"{HOME}\n{python}")).hex()
+            self._write(f"{name}.manifest", [manifest.text])
+            self._write(f"{name}.inventory", [manifest.inventory])
+
+    def share(self) -> None:
+        """Let every user read it, whatever the umask. A directory with other things in it keeps its mode."""
+        if not self.root:
+            return
+        with suppress(OSError):
+            for path in reversed(Path(self.directory).parents):
+                if not path.exists():
+                    path.mkdir(0o700)
+                    path.chmod(0o755)
+            if not self.problem():
+                os.chmod(self.directory, 0o755)
+                if os.listdir(self.root) == [os.path.basename(self.directory)]:
+                    os.chmod(self.root, 0o755)
 
     def entries(self, suffix: str = ".entry") -> list[Entry]:
         """The least recently used first."""
@@ -153,9 +171,9 @@ class Cache:
         """The kernel releases the lock if its holder dies."""
         lock = None
         with suppress(OSError):
-            path = os.path.join(self.directory, f"{key[0]:02x}.lock")
+            path = os.path.join(self.directory, "keys.lock")
             lock = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.lockf(lock, fcntl.LOCK_EX, 1, int.from_bytes(key[:7]))
         try:
             yield
         finally:

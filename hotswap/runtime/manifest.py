@@ -3,6 +3,14 @@
 The *build* is a digest of all the code that a rewrite depends on, plugins included. The *manifest* gives it
 with the times and sizes of those files, and of each directory where a new plugin could be installed. Its
 lines are: the SHA-256 of the rest; the build; then `MODIFIED CHANGED SIZE PATH`, with zeros if absent.
+
+Times and paths do not survive a copy, so the *inventory* gives the build by contents, which take longer to
+check. Its lines are: the SHA-256 of the rest; the build; the library's directory below the installation's
+root; then any of these, where a PATH starts with `/`, with `.` for the root, or with `~` for the user's home:
+
+    python - PATH           the worker's
+    directory COUNT PATH    holds so many plugins and `.pth` files
+    file SHA-256 PATH
 """
 
 import hashlib
@@ -14,14 +22,17 @@ from importlib import import_module
 from typing import NamedTuple
 
 from hotswap.api.registry import GROUP, all_rules
+from hotswap.runtime import HOME
 
 # No rewrite runs these, and a hit looks at every file that is listed.
 UNUSED = ("__pycache__", "cli", "compiler", "emulator", "verifier")
+RECORDS = ("entry_points.txt", "METADATA", "RECORD")
 
 
 class Manifest(NamedTuple):
     build: str
     text: bytes
+    inventory: bytes = b""
 
 
 def _stamp(path: str) -> bytes:
@@ -52,12 +63,17 @@ def _foreign_files(modules: set[str]) -> Iterator[str]:
             yield path
 
 
-def _plugin_records(directories: list[str]) -> Iterator[str]:
-    for directory in directories:
-        for name in sorted(os.listdir(directory)) if os.path.isdir(directory) else ():
-            path = os.path.join(directory, name, "entry_points.txt")
-            if name.lower().endswith((".dist-info", "egg-info")) and GROUP.encode() in _contents(path):
-                yield from (path, *(os.path.join(directory, name, each) for each in ("METADATA", "RECORD")))
+def _names(directory: str) -> list[str]:
+    try:
+        return sorted(os.listdir(directory))
+    except OSError:
+        return []
+
+
+def _plugins(directory: str) -> list[str]:
+    records = (name for name in _names(directory) if name.lower().endswith((".dist-info", "egg-info")))
+    paths = (os.path.join(directory, name) for name in records)
+    return [path for path in paths if GROUP.encode() in _contents(os.path.join(path, "entry_points.txt"))]
 
 
 def _contents(path: str) -> bytes:
@@ -68,7 +84,37 @@ def _contents(path: str) -> bytes:
         return b""
 
 
-def current() -> Manifest:
+def _digest(path: str) -> bytes:
+    return hashlib.sha256(_contents(path)).digest()
+
+
+def _with_checksum(body: bytes) -> bytes:
+    return hashlib.sha256(body).hexdigest().encode() + b"\n" + body
+
+
+def _inventory(build: str, python: str, plugins: dict[str, list[str]], digests: dict[str, bytes]) -> bytes:
+    # What moves as one: the environment, or else the directory that holds the package.
+    prefix = os.path.realpath(sys.prefix)
+    root = prefix if HOME.startswith(prefix + "/") else os.path.dirname(os.path.dirname(HOME))
+    user_site, user_home = site.getusersitepackages(), os.path.expanduser("~").rstrip("/")
+
+    def portable(path: str) -> str:
+        # The last name may be a link that leads out, as an environment's Python is.
+        real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        return "." + real.removeprefix(root) if f"{real}/".startswith(f"{root}/") else os.path.abspath(path)
+
+    lines = [build, HOME.removeprefix(root), f"python - {portable(python)}"]
+    for directory, installed in plugins.items():
+        extensions = [os.path.join(directory, name) for name in _names(directory) if name.endswith(".pth")]
+        digests = digests | {path: _digest(path) for path in extensions}
+        is_users = directory == user_site and directory.startswith(f"{user_home}/")
+        place = "~" + directory.removeprefix(user_home) if is_users else portable(directory)
+        lines.append(f"directory {len(installed) + len(extensions)} {place}")
+    lines += [f"file {digest.hex()} {portable(path)}" for path, digest in digests.items()]
+    return _with_checksum(os.fsencode("\n".join(lines) + "\n"))
+
+
+def current(python: str = sys.executable) -> Manifest:
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     directories = list(dict.fromkeys(os.path.abspath(each) for each in (*sys.path, *user)))
     # Stamped before they are read, so that a change in between is noticed later.
@@ -79,8 +125,13 @@ def current() -> Manifest:
     plugins = sorted({name.partition(".")[0] for name in modules} - {"hotswap"})
     hasher = hashlib.sha256(" ".join(rule.name for rule in rules).encode())
     sources = (path for package in ("hotswap", "hotswap.patches", *plugins) for path in _sources(package))
-    for path in dict.fromkeys((*sources, *imported, *_plugin_records(directories))):
+    installed = {directory: _plugins(directory) for directory in directories}
+    records = (os.path.join(each, name) for found in installed.values() for each in found for name in RECORDS)
+    digests = {}
+    for path in dict.fromkeys((*sources, *imported, *records)):
         stamps.append(_stamp(os.path.abspath(path)))
-        hasher.update(hashlib.sha256(_contents(path)).digest())
-    body = b"".join([hasher.hexdigest().encode(), b"\n", *stamps])
-    return Manifest(hasher.hexdigest(), hashlib.sha256(body).hexdigest().encode() + b"\n" + body)
+        digests[path] = _digest(path)
+        hasher.update(digests[path])
+    build = hasher.hexdigest()
+    text = _with_checksum(b"".join([build.encode(), b"\n", *stamps]))
+    return Manifest(build, text, _inventory(build, python, installed, digests))

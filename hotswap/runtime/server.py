@@ -20,7 +20,7 @@ def serve(connection: socket.socket, python: str, root: str) -> None:
             connection.sendall(part)
 
     try:
-        build, store = manifest.current(), cache.Cache(root or None, cache.size_limit())
+        build, store = manifest.current(python), cache.Cache(root or None, cache.size_limit())
     except Exception as error:
         send(
             Answer.failure(OUT_OF_RESOURCES, str(error) if isinstance(error, BadInput) else unexpected(error))

@@ -69,6 +69,7 @@ def test_damaged_entry_or_manifest_is_rebuilt(core):
         flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
         for damaged in (b"", whole[:50], whole[:-1], whole + b"x", *flipped):
             path.write_bytes(damaged)
+            next(core.cache.glob("v1/*.inventory")).unlink()  # it would stand in for the manifest
             assert host.load(B0) == expected
             assert path.read_bytes() == whole
     host.finish()

@@ -1,15 +1,18 @@
 /* Reads the cache. Only Python writes it, and cache.py describes the format. */
 #include "internal.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define FORMAT_DIRECTORY "v1"
-#define LARGEST_MANIFEST (16 << 20)
+#define LARGEST_FILE (1 << 30) /* of those that are read whole, other than entries */
 
 typedef struct {
     uint8_t key[DIGEST_BYTES], output_digest[DIGEST_BYTES], message_digest[DIGEST_BYTES];
@@ -27,15 +30,21 @@ static int open_trusted(int directory, const char *name, int flags, struct stat 
     return -1;
 }
 
+static int open_directory(void) {
+    struct stat status;
+    int root = settings()->cache ? open_trusted(AT_FDCWD, settings()->cache, O_DIRECTORY, &status) : -1;
+    if (root < 0) return -1;
+    int directory = open_trusted(root, FORMAT_DIRECTORY, O_DIRECTORY | O_NOFOLLOW, &status);
+    close(root);
+    return directory;
+}
+
 static int open_in_cache(const uint8_t key[DIGEST_BYTES], const char *suffix, size_t *size) {
     struct stat status;
     char name[2 * DIGEST_BYTES + 16];
     to_hex(key, name);
     strcat(name, suffix);
-    int root = settings()->cache ? open_trusted(AT_FDCWD, settings()->cache, O_DIRECTORY, &status) : -1;
-    if (root < 0) return -1;
-    int directory = open_trusted(root, FORMAT_DIRECTORY, O_DIRECTORY | O_NOFOLLOW, &status);
-    close(root);
+    int directory = open_directory();
     if (directory < 0) return -1;
     int file = open_trusted(directory, name, O_NOFOLLOW, &status);
     close(directory);
@@ -59,17 +68,81 @@ static bool digest_text(char *text, uint8_t digest[DIGEST_BYTES]) {
     return true;
 }
 
-bool cache_build(uint8_t build[DIGEST_BYTES]) {
+char *read_and_close(int file, size_t *size) {
+    struct stat status;
+    if (file < 0) return NULL;
+    bool is_fit = !fstat(file, &status) && S_ISREG(status.st_mode) && status.st_size <= LARGEST_FILE;
+    *size = is_fit ? (size_t)status.st_size : 0;
+    char *text = is_fit ? calloc(*size + 1, 1) : NULL;
+    if (text && !read_all(file, text, *size)) free(text), text = NULL;
+    close(file);
+    return text;
+}
+
+static char *stored_manifest(void) {
+    const Settings *set = settings();
     uint8_t installation[DIGEST_BYTES];
     size_t size;
-    if (!digest_text(formatted("%s\n%s", settings()->home, settings()->python), installation)) return false;
-    int file = open_in_cache(installation, ".manifest", &size);
-    if (file < 0) return false;
-    char *manifest = size <= LARGEST_MANIFEST ? calloc(size + 1, 1) : NULL;
-    bool is_current = manifest && read_all(file, manifest, size) && manifest_is_current(manifest, build);
+    if (!set->python || !digest_text(formatted("%s\n%s", set->home, set->python), installation)) return NULL;
+    return read_and_close(open_in_cache(installation, ".manifest", &size), &size);
+}
+
+/* An inventory is named after where its installation was, so any of them may be this one's. */
+static char *derived_manifest(void) {
+    int directory = open_directory();
+    if (directory < 0) return NULL;
+    DIR *listing = fdopendir(directory);
+    if (!listing) {
+        close(directory);
+        return NULL;
+    }
+    char *manifest = NULL;
+    for (struct dirent *each; !manifest && (each = readdir(listing));) {
+        struct stat status;
+        size_t size;
+        if (fnmatch("*.inventory", each->d_name, 0)) continue;
+        char *inventory = read_and_close(open_trusted(directory, each->d_name, O_NOFOLLOW, &status), &size);
+        if (inventory) manifest = manifest_from_inventory(inventory);
+        free(inventory);
+    }
+    closedir(listing);
+    return manifest;
+}
+
+/* The last derived manifest, so that a process reads the installation's files only once. */
+static char *derived;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void after_fork(void) { pthread_mutex_init(&lock, NULL); }
+
+__attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, after_fork); }
+
+static char *remembered_manifest(void) {
+    pthread_mutex_lock(&lock);
+    char *copy = derived ? strdup(derived) : NULL;
+    pthread_mutex_unlock(&lock);
+    return copy;
+}
+
+static char *remember(char *manifest) {
+    char *copy = manifest ? strdup(manifest) : NULL;
+    pthread_mutex_lock(&lock);
+    char *previous = derived;
+    derived = copy;
+    pthread_mutex_unlock(&lock);
+    free(previous);
+    return manifest;
+}
+
+static bool check_and_free(char *manifest, uint8_t build[DIGEST_BYTES]) {
+    bool is_current = manifest && manifest_is_current(manifest, build);
     free(manifest);
-    close(file);
     return is_current;
+}
+
+bool cache_build(uint8_t build[DIGEST_BYTES]) {
+    return check_and_free(remembered_manifest(), build) || check_and_free(stored_manifest(), build) ||
+           check_and_free(remember(derived_manifest()), build);
 }
 
 static bool has_digest(const void *data, size_t size, const uint8_t expected[DIGEST_BYTES]) {

@@ -54,13 +54,17 @@ void answer_free(Answer *answer);
 
 /* manifest.c. True if every file that the manifest lists is as it was. */
 bool manifest_is_current(const char *manifest, uint8_t build[DIGEST_BYTES]);
+/* The manifest, from malloc, of an installation that has the contents which `inventory` lists; otherwise null. */
+char *manifest_from_inventory(char *inventory);
 
 /* cache.c */
+/* The rest of a regular file, from malloc and ending in a zero byte, or null. It closes the file. */
+char *read_and_close(int file, size_t *size);
 bool cache_build(uint8_t build[DIGEST_BYTES]);
 bool cache_find(const uint8_t build[DIGEST_BYTES], const uint8_t input[DIGEST_BYTES], const char *options,
                 Answer *answer);
 
 /* worker.c */
-Answer worker_rewrite(const void *input, size_t size, const char *options);
+Answer worker_rewrite(const void *input, size_t size, const uint8_t digest[DIGEST_BYTES], const char *options);
 
 #endif

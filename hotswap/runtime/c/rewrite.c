@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define LARGEST_INPUT ((uint64_t)2 << 30)
+#define NO_PYTHON "cannot find this installation's Python; set HOTSWAP_PYTHON"
 
 bool answer_allocate(Answer *answer, const AnswerHeader *header) {
     if (header->output_size > 4 * LARGEST_INPUT || header->message_size > LARGEST_INPUT) return false;
@@ -30,16 +31,15 @@ Answer rewrite_with_options(const void *input, size_t size, const char *options)
     if (!input || !size) return failure(HOTSWAP_BAD_INPUT, "the input is empty");
     if (size > LARGEST_INPUT) return failure(HOTSWAP_BAD_INPUT, "the input is larger than the limit of 2 GiB");
     const Settings *set = settings();
-    if (!set->python)
-        return failure(HOTSWAP_OUT_OF_RESOURCES, "cannot find this installation's Python; set HOTSWAP_PYTHON");
+    if (!set->home) return failure(HOTSWAP_OUT_OF_RESOURCES, "cannot find where this library is installed");
     char *all = formatted("%s%s%s", set->options, *set->options && *options ? " " : "", options);
     if (!all) return failure(HOTSWAP_OUT_OF_RESOURCES, "out of memory");
 
     Answer answer;
     uint8_t build[DIGEST_BYTES], digest[DIGEST_BYTES];
-    bool may_be_cached = cache_build(build);
-    if (may_be_cached) sha256(input, size, digest);
-    if (!may_be_cached || !cache_find(build, digest, all, &answer)) answer = worker_rewrite(input, size, all);
+    sha256(input, size, digest);
+    if (!cache_build(build) || !cache_find(build, digest, all, &answer))
+        answer = set->python ? worker_rewrite(input, size, digest, all) : failure(HOTSWAP_OUT_OF_RESOURCES, NO_PYTHON);
     free(all);
 
     if (answer.status != HOTSWAP_DONE) {

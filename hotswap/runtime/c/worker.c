@@ -1,7 +1,10 @@
-/* Runs the rewriter in a process of its own (worker.py), which stays for later misses.
+/* Runs the rewriter in processes of their own (worker.py), which stay for later misses.
  *
- * They talk over a socket, whose closing ends the worker, so it cannot outlive its host. One request is under way
- * at a time. The worker first sends its manifest, as the message of an answer.
+ * Each talks to the host over a socket, whose closing ends it, so it cannot outlive its host. A worker first sends
+ * its manifest, as the message of an answer, and then takes one request at a time.
+ *
+ * Invariant: `lock` guards only who has claimed which worker. The rest of a worker belongs to the thread that
+ * claimed it, so no thread holds the lock while it waits for a process.
  */
 #include "internal.h"
 
@@ -9,6 +12,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -19,13 +23,20 @@
 #include <time.h>
 #include <unistd.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct {
+#define MOST_WORKERS 8 /* each holds a Python and an object's analysis in memory */
+
+typedef struct {
+    bool is_claimed;
+    uint8_t input[DIGEST_BYTES]; /* that it was claimed for */
     pid_t pid;
-    int socket;
+    int socket; /* 0 if there is none */
     char *manifest;
     struct stat identity; /* of the socket */
-} worker = {.socket = -1};
+} Worker;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+static Worker workers[MOST_WORKERS];
 
 static double now(void) {
     struct timespec time;
@@ -34,72 +45,76 @@ static double now(void) {
 }
 
 /* Returns 0, or why not. It neither raises SIGPIPE nor waits past the deadline. */
-static int transfer(void *buffer, size_t size, bool is_sending, double deadline) {
+static int transfer(Worker *worker, void *buffer, size_t size, bool is_sending, double deadline) {
     for (size_t done = 0; done < size;) {
         char *at = (char *)buffer + done;
-        ssize_t count = is_sending ? send(worker.socket, at, size - done, MSG_NOSIGNAL | MSG_DONTWAIT)
-                                   : recv(worker.socket, at, size - done, MSG_DONTWAIT);
+        ssize_t count = is_sending ? send(worker->socket, at, size - done, MSG_NOSIGNAL | MSG_DONTWAIT)
+                                   : recv(worker->socket, at, size - done, MSG_DONTWAIT);
         if (count > 0) {
             done += (size_t)count;
             continue;
         }
         if (count == 0 || (errno != EAGAIN && errno != EINTR)) return EPIPE;
         if (now() > deadline) return ETIMEDOUT;
-        poll(&(struct pollfd){worker.socket, is_sending ? POLLOUT : POLLIN, 0}, 1, 100);
+        poll(&(struct pollfd){worker->socket, is_sending ? POLLOUT : POLLIN, 0}, 1, 100);
     }
     return 0;
 }
 
-static int receive(Answer *answer, double deadline) {
+static int receive(Worker *worker, Answer *answer, double deadline) {
     AnswerHeader header;
-    int error = transfer(&header, sizeof header, false, deadline);
+    int error = transfer(worker, &header, sizeof header, false, deadline);
     if (error) return error;
     if (header.status > HOTSWAP_OUT_OF_RESOURCES) return EPIPE;
     if (!answer_allocate(answer, &header)) return ENOMEM;
-    error = transfer(answer->output, answer->output_size, false, deadline);
-    if (!error) error = transfer(answer->message, header.message_size, false, deadline);
+    error = transfer(worker, answer->output, answer->output_size, false, deadline);
+    if (!error) error = transfer(worker, answer->message, header.message_size, false, deadline);
     if (error) answer_free(answer);
     return error;
 }
 
 /* A host may close every descriptor, as daemons do, and the number may then go to a file of its own. */
-static bool has_socket(void) {
+static bool has_socket(Worker *worker) {
     struct stat found;
-    return !fstat(worker.socket, &found) && found.st_dev == worker.identity.st_dev &&
-           found.st_ino == worker.identity.st_ino;
+    return worker->socket && !fstat(worker->socket, &found) && found.st_dev == worker->identity.st_dev &&
+           found.st_ino == worker->identity.st_ino;
 }
 
-static void forget(void) {
-    if (has_socket()) close(worker.socket);
-    free(worker.manifest);
-    worker.pid = 0, worker.socket = -1, worker.manifest = NULL;
+static void forget(Worker *worker) {
+    if (has_socket(worker)) close(worker->socket);
+    free(worker->manifest);
+    worker->pid = 0, worker->socket = 0, worker->manifest = NULL;
 }
 
-static void stop(void) {
+static void stop(Worker *worker) {
     /* The host may have reaped it, and the number may since have gone to another process. */
-    if (worker.pid && waitpid(worker.pid, NULL, WNOHANG) == 0) {
-        kill(worker.pid, SIGKILL);
-        while (waitpid(worker.pid, NULL, 0) < 0 && errno == EINTR) continue;
+    if (worker->pid && waitpid(worker->pid, NULL, WNOHANG) == 0) {
+        kill(worker->pid, SIGKILL);
+        while (waitpid(worker->pid, NULL, 0) < 0 && errno == EINTR) continue;
     }
-    forget();
+    forget(worker);
 }
 
-/* A child of fork has none of the other threads, and must not share the parent's worker. */
+/* A child of fork has none of the other threads, and must not share the parent's workers. */
 static void after_fork(void) {
     pthread_mutex_init(&lock, NULL);
-    worker.manifest = NULL;
-    forget();
+    pthread_cond_init(&released, NULL);
+    for (Worker *worker = workers; worker < workers + MOST_WORKERS; worker++) {
+        worker->is_claimed = false, worker->manifest = NULL;
+        forget(worker);
+    }
 }
 
 __attribute__((constructor)) static void on_load(void) { pthread_atfork(NULL, NULL, after_fork); }
 
 __attribute__((destructor)) static void on_exit_or_unload(void) {
     if (pthread_mutex_trylock(&lock)) return;
-    stop();
+    for (Worker *worker = workers; worker < workers + MOST_WORKERS; worker++)
+        if (!worker->is_claimed) stop(worker);
     pthread_mutex_unlock(&lock);
 }
 
-static int spawn(int socket) {
+static int spawn(Worker *worker, int socket) {
     const Settings *set = settings();
     char *script = formatted("%s/worker.py", set->home);
     if (!script) return ENOMEM;
@@ -118,8 +133,8 @@ static int spawn(int socket) {
     posix_spawnattr_setsigdefault(&attributes, &all);
     posix_spawnattr_setpgroup(&attributes, 0); /* a Ctrl-C is for the host to handle */
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
-    int error = posix_spawn(&worker.pid, set->python, &actions, &attributes, arguments, set->environment);
-    if (error) worker.pid = 0;
+    int error = posix_spawn(&worker->pid, set->python, &actions, &attributes, arguments, set->environment);
+    if (error) worker->pid = 0;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free(script);
@@ -127,33 +142,33 @@ static int spawn(int socket) {
 }
 
 /* A worker that cannot serve says why in `greeting`. */
-static int start(Answer *greeting, double deadline) {
+static int start(Worker *worker, Answer *greeting, double deadline) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) return errno;
     /* If the host has closed a standard stream, what it prints must not end up in a request. */
-    worker.socket = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    int error = worker.socket < 0 || fstat(worker.socket, &worker.identity) ? errno : 0;
+    worker->socket = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = worker->socket < 0 || fstat(worker->socket, &worker->identity) ? errno : 0;
     close(ends[0]);
-    if (!error) error = spawn(ends[1]);
+    if (!error) error = spawn(worker, ends[1]);
     close(ends[1]);
-    if (!error) error = receive(greeting, deadline);
+    if (!error) error = receive(worker, greeting, deadline);
     if (!error && greeting->status == HOTSWAP_DONE) {
-        worker.manifest = greeting->message;
+        worker->manifest = greeting->message;
         free(greeting->output);
         *greeting = (Answer){0};
     }
     return error;
 }
 
-static int ask(const void *input, size_t size, const char *options, Answer *answer) {
+static int ask(Worker *worker, const void *input, size_t size, const char *options, Answer *answer) {
     double deadline = now() + settings()->timeout_seconds;
-    int error = worker.manifest ? 0 : start(answer, deadline);
-    if (error || !worker.manifest) return error;
+    int error = worker->manifest ? 0 : start(worker, answer, deadline);
+    if (error || !worker->manifest) return error;
     uint64_t sizes[2] = {strlen(options), size};
-    error = transfer(sizes, sizeof sizes, true, deadline);
-    if (!error) error = transfer((void *)options, strlen(options), true, deadline);
-    if (!error) error = transfer((void *)input, size, true, deadline);
-    return error ? error : receive(answer, deadline);
+    error = transfer(worker, sizes, sizeof sizes, true, deadline);
+    if (!error) error = transfer(worker, (void *)options, strlen(options), true, deadline);
+    if (!error) error = transfer(worker, (void *)input, size, true, deadline);
+    return error ? error : receive(worker, answer, deadline);
 }
 
 static char *explain(int error) {
@@ -165,21 +180,60 @@ static char *explain(int error) {
     return formatted("cannot run the rewriter with %s: %s", set->python, strerror_r(error, buffer, sizeof buffer));
 }
 
-Answer worker_rewrite(const void *input, size_t size, const char *options) {
+/* Those of the process, since a thread that loads may be pinned to one of them. */
+static int usable_cores(void) {
+    cpu_set_t cores;
+    /* The call fails where there are more cores than the set can hold. */
+    return sched_getaffinity(getpid(), sizeof cores, &cores) ? CPU_SETSIZE : CPU_COUNT(&cores);
+}
+
+/* One that is running, if any is free. None while the same input is under way: its answer will be in the cache. */
+static Worker *available(const uint8_t input[DIGEST_BYTES]) {
+    Worker *found = NULL;
+    int claimed = 0;
+    for (Worker *worker = workers; worker < workers + MOST_WORKERS; worker++) {
+        if (worker->is_claimed) {
+            if (!memcmp(worker->input, input, DIGEST_BYTES)) return NULL;
+            claimed++;
+        } else if (!found || (worker->pid && !found->pid)) {
+            found = worker;
+        }
+    }
+    return claimed < usable_cores() ? found : NULL;
+}
+
+static Worker *claim(const uint8_t input[DIGEST_BYTES]) {
+    Worker *worker;
+    pthread_mutex_lock(&lock);
+    while (!(worker = available(input))) pthread_cond_wait(&released, &lock);
+    worker->is_claimed = true;
+    memcpy(worker->input, input, DIGEST_BYTES);
+    pthread_mutex_unlock(&lock);
+    return worker;
+}
+
+static void release(Worker *worker) {
+    pthread_mutex_lock(&lock);
+    worker->is_claimed = false;
+    pthread_cond_broadcast(&released);
+    pthread_mutex_unlock(&lock);
+}
+
+Answer worker_rewrite(const void *input, size_t size, const uint8_t digest[DIGEST_BYTES], const char *options) {
     Answer answer = {0};
     uint8_t build[DIGEST_BYTES];
     int was_cancellable;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &was_cancellable);
-    pthread_mutex_lock(&lock);
-    if (worker.manifest && !(has_socket() && manifest_is_current(worker.manifest, build))) stop();
-    bool was_waiting = worker.manifest;
-    int error = ask(input, size, options, &answer);
+    Worker *worker = claim(digest);
+    if (worker->manifest && !(has_socket(worker) && manifest_is_current(worker->manifest, build))) stop(worker);
+    bool was_waiting = worker->manifest;
+    int error = ask(worker, input, size, options, &answer);
     if (error == EPIPE && was_waiting) { /* an idle worker leaves after a while */
-        stop();
-        error = ask(input, size, options, &answer);
+        stop(worker);
+        error = ask(worker, input, size, options, &answer);
     }
-    if (error || answer.status == HOTSWAP_OUT_OF_RESOURCES || !worker.manifest) stop();
-    pthread_mutex_unlock(&lock);
+    if (error || answer.status == HOTSWAP_OUT_OF_RESOURCES || !worker->manifest) stop(worker);
+    release(worker);
     pthread_setcancelstate(was_cancellable, NULL);
     return error ? (Answer){HOTSWAP_OUT_OF_RESOURCES, NULL, 0, explain(error)} : answer;
 }

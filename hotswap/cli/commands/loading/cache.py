@@ -92,6 +92,7 @@ def _objects(inputs: list[str]) -> Iterator[tuple[str, bytes | BadInput]]:
 def _fill(cache: "Cache", options: Namespace) -> int:
     answers = lazy.answers
     lazy.registry.choose(from_text(os.environ.get("HOTSWAP_OPTIONS", "")))  # fails once, not for each object
+    cache.share()
     _check_writable(cache)
     outcomes, total = Counter[int](), 0
     for place, data in _objects(options.inputs):
