@@ -64,8 +64,11 @@ if TYPE_CHECKING:
     from hotswap.emulator.execution import launcher as launcher
     from hotswap.isa import syntax as syntax
     from hotswap.rewriter import pipeline as pipeline
+    from hotswap.rewriter.analysis import vgpr_liveness as vgpr_liveness
     from hotswap.rewriter.analysis.control.dry_run import code_loads as code_loads
     from hotswap.rewriter.analysis.control.dry_run import walk as dry_run_walk
+    from hotswap.rewriter.editing import stream as stream
+    from hotswap.rewriter.editing import wmma_padding as wmma_padding
     from hotswap.rewriter.editing.pending import waiting as waiting
     from hotswap.rewriter.placement.trampolines import pool
     from hotswap.runtime import answers as answers
@@ -111,9 +114,12 @@ MODULES = {
     "journals": "hotswap.containers.stores.journals",
     "ml_dtypes": "ml_dtypes",
     "multiprocessing": "multiprocessing",
+    "stream": "hotswap.rewriter.editing.stream",
     "syntax": "hotswap.isa.syntax",
     "trampoline_pool": "hotswap.rewriter.placement.trampolines.pool",
+    "vgpr_liveness": "hotswap.rewriter.analysis.vgpr_liveness",
     "waiting": "hotswap.rewriter.editing.pending.waiting",
+    "wmma_padding": "hotswap.rewriter.editing.wmma_padding",
     "workers": "hotswap.api.workers",
     # Only output for people needs these.
     "demangler": "hotswap.cli.demangler",

@@ -42,6 +42,10 @@ KERNEL_TWIN_PREFIX = "__clang_ocl_kern_imp_"  # the callable copy of an OpenCL k
 CALLEE_SAVED_VGPRS = sum(0xFF << first for first in range(40, VGPR_COUNT, 16))  # every other eight
 
 
+def waves_on_a_simd(vgprs: int) -> int:
+    return min(VGPR_COUNT // VGPR_BLOCK // -(-int(vgprs) // VGPR_BLOCK), MOST_WAVES)
+
+
 def result_vgprs(written: int) -> int:
     """Where a function that writes these VGPRs may leave its result. No argument arrives in v31."""
     return PASSED_ON_VGPRS | written & ARGUMENT_VGPRS

@@ -117,6 +117,14 @@ class OperandSpec:
 _operand_spec = cache(OperandSpec)
 
 
+def literal_words(text: str) -> int:
+    """How many words of literal a block's opcodes have whatever their selectors say."""
+    if "literal@" not in text:
+        return 0
+    lines = [line.removeprefix("operand ") for line in text.split("\n  ") if "literal@" in line]
+    return max(_operand_spec(line).width for line in lines)
+
+
 class Layout:
     """What the opcodes of one block have in common."""
 
@@ -138,8 +146,8 @@ class Layout:
         self.implicit_reads = sum(_IMPLICIT[name] for name in lists.get("reads", ()))
         self.implicit_writes = sum(_IMPLICIT[name] for name in lists.get("writes", ()))
         self.sized = any(spec.sized_by for spec in self.operands)
-        # How many words of literal the opcode has whatever its selectors say, and those that can ask for one.
-        self.literal_words = max((spec.width for spec in self.operands if spec.kind == "literal"), default=0)
+        self.literal_words = literal_words(text)
+        # The selectors that can ask for a literal.
         has_room = not self.dpp and self.format not in (Format.VOPD3, Format.VOP3PX2)
         self.literal_sources = tuple(
             spec.shift for spec in self.operands if has_room and spec.kind in ("source", "source16", "scalar")

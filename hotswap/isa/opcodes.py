@@ -30,14 +30,17 @@ def _read_table() -> tuple[list[str], list[int], list[str]]:
 
 LAYOUT_TEXTS, _COUNTS, _ROWS = _read_table()
 _HEADS = [text[:24].split(" ", 3) for text in LAYOUT_TEXTS]
+_FORMAT_VALUES = {format.name: format.value for format in Format}
+_UNIT_VALUES = {unit.name: unit.value for unit in Unit}
+_DPP_VALUES = {"plain": 0, "dpp8": 8, "dpp16": 16}
 
 # All by opcode id.
 OPCODE_NAMES = [row[4:].lstrip() for row in _ROWS]
 NUMBERS = np.array([int(row[:4], 16) for row in _ROWS])
 LAYOUT_IDS = np.repeat(np.arange(len(_COUNTS), dtype=np.uint16), _COUNTS)
-FORMATS = np.array([Format[head[0]].value for head in _HEADS], np.uint8)[LAYOUT_IDS]
-UNITS = np.array([Unit[head[1]].value for head in _HEADS], np.uint8)[LAYOUT_IDS]
-DPP = np.array([{"dpp8": 8, "dpp16": 16}.get(head[2], 0) for head in _HEADS], np.uint8)[LAYOUT_IDS]
+FORMATS = np.array([_FORMAT_VALUES[head[0]] for head in _HEADS], np.uint8)[LAYOUT_IDS]
+UNITS = np.array([_UNIT_VALUES[head[1]] for head in _HEADS], np.uint8)[LAYOUT_IDS]
+DPP = np.array([_DPP_VALUES[head[2]] for head in _HEADS], np.uint8)[LAYOUT_IDS]
 
 
 @cache

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from . import formats
 from .codec import MAX_WORDS
 from .formats import ENCODING_BY_PREFIX, ENCODINGS, LITERAL_32, LITERAL_64, PREFIX_SHIFT, Format
+from .layouts import literal_words
 from .opcodes import DPP, FORMATS, LAYOUT_IDS, LAYOUT_TEXTS, NUMBERS, ids_by_number, layout_by_id
 
 Indices = NDArray[np.integer[Any]] | Sequence[int]
@@ -100,10 +101,7 @@ def _tables() -> _Tables:
     keyed = np.flatnonzero(firsts >= 0)
     ids[DPP[keyed] // 8, (firsts + NUMBERS)[keyed]] = keyed
     lengths = np.repeat([encoding.words for encoding in ENCODINGS.values()], sizes).astype(np.uint8)
-    literal_words = [
-        layout_by_id(id).literal_words if "literal@" in text else 0 for id, text in enumerate(LAYOUT_TEXTS)
-    ]
-    lengths += np.array(literal_words, np.uint8)[LAYOUT_IDS[ids[0]]]
+    lengths += np.array(list(map(literal_words, LAYOUT_TEXTS)), np.uint8)[LAYOUT_IDS[ids[0]]]
     return _Tables(
         np.array(by_prefix, np.uint32), ids, lengths, np.repeat(list(ENCODINGS), sizes).astype(np.uint8)
     )

@@ -3,9 +3,8 @@
 import numpy as np
 
 from hotswap.errors import printable
-from hotswap.isa.hardware import EVERY_SGPR, VCC
+from hotswap.isa.hardware import EVERY_SGPR, VCC, waves_on_a_simd
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.arrays import Indices, indices
 from hotswap.rewriter.patching.memo import Patched
 

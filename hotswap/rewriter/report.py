@@ -6,8 +6,8 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask, scan
+from hotswap.isa.hardware import waves_on_a_simd
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, offsets
 from hotswap.rewriter.editing.edits import Edits
 from hotswap.rewriter.placement.plan import Placement

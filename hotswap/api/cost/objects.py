@@ -13,10 +13,10 @@ from hotswap.api.cost.records import NOTICEABLE, Alternative, Extra, Kernel, Lin
 from hotswap.cycles import Blocks, Comparison, Pass, Prices, Range
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, Refused
+from hotswap.isa.hardware import waves_on_a_simd
 from hotswap.options import Options, spelled_out
 from hotswap.rewriter import pipeline
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.analysis.vgpr_liveness import waves_on_a_simd
 from hotswap.rewriter.editing.edits import Edits
 
 MOST_EXTRA = 3

@@ -1,7 +1,9 @@
 """An object's code, with each analysis run only if something asks for it."""
 
 from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING
 
+from hotswap import lazy
 from hotswap.elf import CodeObject
 from hotswap.rewriter.analysis.control.flow import find_flow
 from hotswap.rewriter.analysis.control.text import Text
@@ -10,8 +12,10 @@ from hotswap.rewriter.analysis.modes import Modes
 from hotswap.rewriter.analysis.paths import Paths
 from hotswap.rewriter.analysis.replay import mask_may_change
 from hotswap.rewriter.analysis.sgpr_liveness import Scalars
-from hotswap.rewriter.analysis.vgpr_liveness import Vectors
 from hotswap.rewriter.arrays import Flags
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.analysis.vgpr_liveness import Vectors
 
 
 class Program:
@@ -30,9 +34,9 @@ class Program:
     def family_of(self, index: int) -> int:
         return int(self.graph.family_of_function[self.functions.firsts.searchsorted(index, "right") - 1])
 
-    def vectors(self, family: int) -> Vectors:
+    def vectors(self, family: int) -> "Vectors":
         if family not in self._vectors:
-            self._vectors[family] = Vectors(self.graph, self.modes, family)
+            self._vectors[family] = lazy.vgpr_liveness.Vectors(self.graph, self.modes, family)
         return self._vectors[family]
 
     @cached_property

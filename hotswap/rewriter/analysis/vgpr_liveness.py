@@ -18,7 +18,6 @@ from hotswap.isa.hardware import (
     CALLEE_SAVED_VGPRS,
     EVERY_VGPR,
     LANES,
-    MOST_WAVES,
     SIMDS,
     VGPR_BLOCK,
     VGPR_COUNT,
@@ -31,10 +30,6 @@ from hotswap.rewriter.arrays import indices
 
 NAMES_OTHERS = opcode_mask("v_(mov|swap)rel.*|UNKNOWN")
 ALLOCATES = opcode_mask("s_alloc_vgpr")
-
-
-def waves_on_a_simd(vgprs: int) -> int:
-    return min(VGPR_COUNT // VGPR_BLOCK // -(-int(vgprs) // VGPR_BLOCK), MOST_WAVES)
 
 
 class Budget(NamedTuple):

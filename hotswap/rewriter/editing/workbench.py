@@ -9,10 +9,11 @@ and is spliced in after the last pass, so all passes after `Stage.CODE` share on
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from hotswap import lazy
 from hotswap.errors import RefusedSite
 from hotswap.isa import scan
 from hotswap.isa.hardware import S_NOP, V_NOP
@@ -23,9 +24,11 @@ from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, Words, distinct, find, indices
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
 from hotswap.rewriter.editing.draft import Draft, Insertions
-from hotswap.rewriter.editing.stream import Stream
 from hotswap.rewriter.patching.memo import Patched
 from hotswap.rewriter.rule import Rule, StreamPass
+
+if TYPE_CHECKING:
+    from hotswap.rewriter.editing.stream import Stream
 
 NO_SITES = Originals(indices())
 
@@ -59,10 +62,10 @@ class Workbench:
         self._added_opcodes = {opcode for outcome in patched.outcomes for opcode in outcome.opcodes}
 
     @property
-    def stream(self) -> Stream:
+    def stream(self) -> "Stream":
         """This is costly, so a pass should first `select`, and stop if that finds nothing."""
         if self._stream is None:
-            self._stream = Stream(self.program, self._draft)
+            self._stream = lazy.stream.Stream(self.program, self._draft)
         return self._stream
 
     def select(self, opcodes: Flags) -> Drafted:

@@ -10,7 +10,7 @@ from hotswap.rewriter.analysis.control.pc_values import ADDRESS_SPACE, PcValue, 
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged, indices
 
-ADDS_TO_A_PAIR = opcode_mask(r"s_(add|sub|lshl\d_add)_.*")
+ADDS_TO_A_PAIR = opcode_mask("s_(add|sub|lshl(1|2|3|4)_add)_.*")
 
 
 class Destinations(NamedTuple):
