@@ -29,8 +29,8 @@ def function(name: str, body: Iterable[str], *, alignment: int = 2) -> list[str]
     return [*head, *body, ".cfi_endproc", f".size {name}, . - {name}"]
 
 
-def kernel(name: str, body: Iterable[str], descriptor: bytes | None = None) -> list[str]:
-    descriptor = descriptor or struct.pack("<48xI4xH6x", 7, 0x400)  # 128 VGPRs, wave32
+def kernel(name: str, body: Iterable[str], descriptor: bytes | None = None, *, vgprs: int = 128) -> list[str]:
+    descriptor = descriptor or struct.pack("<48xI4xH6x", vgprs // 16 - 1, 0x400)  # wave32
     before, after = (", ".join(map(str, part)) for part in (descriptor[:16], descriptor[24:]))
     return [
         f".globl {name}, {name}.kd\n.protected {name}, {name}.kd",

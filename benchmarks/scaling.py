@@ -1,50 +1,127 @@
 #!/usr/bin/env python3
-"""Show how the time of `hotswap rewrite` grows with ten times the input."""
+"""Show how processor time and memory grow with ten times the input, for each shape of code and each command.
+
+Each command runs in a fresh process: first on a tiny input of the same shape, which is its start-up, and then
+on the one that is measured. Memory is what that adds to the peak resident size.
+"""
 
 import argparse
+import multiprocessing
+import os
+import resource
 import sys
 import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import generated
-from corpus import best, measure, precompile
+from corpus import precompile
+from shapes import SHAPES, Shape
 
-SMALL_OBJECT = Path(__file__).resolve().parent.parent / "fixtures/objects/gemm_fp8_64.co"
-CASES = {
-    "kernels": (generated.many_kernels, 5_000),
-    "sites in one kernel": (generated.many_sites, 10_000),
-    "small callable functions": (generated.many_functions, 2_000),
-}
+from hotswap import cli, tuning
+
+COMMANDS = ("scan", "rewrite", "verify", "diff", "cost")
+TINY = 3
+# The resident size grows in steps of about this many megabytes, so less cannot be measured.
+MEMORY_STEP = 1.0
 
 
-def seconds(command: list[str | Path], rounds: int) -> float:
-    return best([measure(str(command[0]), command) for _ in range(rounds)]).wall
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+class Failed(Exception):
+    """A command did not do its work, so its cost says nothing."""
+
+
+def run(command: str, shape: Shape, path: Path) -> None:
+    original, rewritten = str(path), str(path.with_suffix(".a0"))
+    arguments = {
+        "scan": [original],
+        "rewrite": [original, "-o", rewritten, *shape.options],
+        "verify": [original, rewritten],
+        "diff": [original, rewritten],
+        "cost": [original, *shape.options],
+    }
+    if status := cli.run([command, *arguments[command]]):
+        raise Failed(f"exit {status}")
+
+
+def used() -> Cost:
+    return Cost(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+
+
+def probe(command: str, name: str, tiny: Path, path: Path) -> Cost:
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    tuning.tune()
+    run(command, SHAPES[name], tiny)
+    before = used()
+    run(command, SHAPES[name], path)
+    after = used()
+    return Cost(after.seconds - before.seconds, max(after.megabytes - before.megabytes, MEMORY_STEP))
+
+
+def measure(command: str, name: str, tiny: Path, path: Path, rounds: int) -> Cost:
+    costs = []
+    for _ in range(rounds):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            costs.append(pool.submit(probe, command, name, tiny, path).result())
+    return Cost(min(cost.seconds for cost in costs), min(cost.megabytes for cost in costs))
+
+
+def build(name: str, size: int, directory: Path) -> Path:
+    return generated.assemble(SHAPES[name].source(size), directory / f"{name}-{size}.co")
+
+
+def show(name: str, directory: Path, options: argparse.Namespace) -> float:
+    """Prints the shape's rows, and returns its worst ratio."""
+    size = options.size or SHAPES[name].size
+    tiny, *inputs = (build(name, each, directory) for each in (TINY, size, 10 * size))
+    commands = [command for command in COMMANDS if command in (options.command or COMMANDS)]
+    worst = 0.0
+    for command in commands:
+        print(f"{name:<16}{size:>6} {command:<8}", end="", flush=True)
+        try:
+            if command in ("verify", "diff"):
+                for path in inputs:
+                    if not path.with_suffix(".a0").exists():
+                        measure("rewrite", name, tiny, path, 1)
+            small, large = (measure(command, name, tiny, path, options.rounds) for path in inputs)
+        except Failed as failure:
+            print(f"  {failure}", flush=True)
+            worst = float("inf")
+            continue
+        times, memory = large.seconds / small.seconds, large.megabytes / small.megabytes
+        print(f"{small.seconds:>8.3f}{large.seconds:>8.3f}{times:>7.1f}", end="")
+        print(f"{small.megabytes:>9.1f}{large.megabytes:>8.1f}{memory:>7.1f}", flush=True)
+        worst = max(worst, times, memory)
+    return worst
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
-    parser.add_argument("--placement", default="auto", help="default: %(default)s")
+    parser.add_argument("--shape", action="append", choices=SHAPES, help="repeatable; default: all")
+    parser.add_argument("--command", action="append", choices=COMMANDS, help="repeatable; default: all")
+    parser.add_argument("--size", type=int, help="of the smaller input; default: each shape's own")
+    parser.add_argument("--rounds", type=int, default=1, help="default: %(default)s")
+    parser.add_argument("--keep", type=Path, metavar="DIRECTORY", help="leave the objects here")
+    parser.add_argument("--at-most", type=float, metavar="RATIO", help="exit with 1 above this ratio")
     options = parser.parse_args()
     precompile()
-    with tempfile.TemporaryDirectory() as directory:
-
-        def rewrite(path: Path, rounds: int) -> float:
-            output = Path(directory, "out.co")
-            command = ["-m", "hotswap", "rewrite", "--placement", options.placement]
-            return seconds([sys.executable, *command, path, "-o", output], rounds)
-
-        start_up = rewrite(SMALL_OBJECT, 5 * options.rounds)
-        for name, (source, count) in CASES.items():
-            objects = (
-                generated.assemble(source(each), Path(directory, "in.co")) for each in (count, 10 * count)
-            )
-            small, large = (rewrite(path, options.rounds) for path in objects)
-            without = (large - start_up) / (small - start_up)
-            print(
-                f"{count:,} and {10 * count:,} {name}: {small:.2f} s and {large:.2f} s, "
-                f"{large / small:.1f} times ({without:.1f} without start-up)"
-            )
+    print(f"{'shape':<16}{'size':>6} {'command':<8}{'seconds':>8}{'at 10x':>8}{'ratio':>7}", end="")
+    print(f"{'MB':>9}{'at 10x':>8}{'ratio':>7}", flush=True)
+    with tempfile.TemporaryDirectory() as temporary:
+        directory = options.keep or Path(temporary)
+        directory.mkdir(parents=True, exist_ok=True)
+        worst = max(show(name, directory, options) for name in options.shape or SHAPES)
+    if worst == float("inf"):
+        sys.exit("a command failed")
+    if options.at_most and worst > options.at_most:
+        sys.exit(f"above the target of {options.at_most:g}")
 
 
 if __name__ == "__main__":
