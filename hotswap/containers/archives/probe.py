@@ -12,8 +12,8 @@ from hotswap.containers import formats
 from hotswap.containers.archives import static_library, streams, tar_headers, zip_archive, zip_records
 from hotswap.containers.archives.cursor import Cursor, CutShort, Damaged, gather, span
 from hotswap.containers.base import HEAD_BYTES, MOST_NESTING, Buffer, check_count, machine
-from hotswap.containers.search import pickles
-from hotswap.containers.search.source import Source, magics
+from hotswap.containers.search import payloads, pickles
+from hotswap.containers.search.source import LZMA_MAGIC, SCRIPT_MAGIC, Source, magics
 
 # The start of an ELF file for the HSA ABI and of a compressed bundle, as they are and as MLIR escapes them.
 SIGN = re.compile(rb"\x7fELF\x02\x01\x01@|CCOB[\x01-\x03]\x00|FELF\\02\\01\\01@|CCOB\\0[1-3]\\00")
@@ -97,8 +97,8 @@ class _Probe:
             if any(contents is None or _has_sign(contents) for _, contents in strings):
                 raise _Found
             return
-        is_zipapp = head.startswith(b"#!") and zip_records.LOCAL_MAGIC in head
-        if head.startswith(b"\x7fELF") or not (is_zipapp or formats.has_magic(head)):
+        may_have_payloads = head.startswith((SCRIPT_MAGIC, LZMA_MAGIC))
+        if head.startswith(b"\x7fELF") or not (may_have_payloads or formats.has_magic(head)):
             return  # Any code in a host file shows its signs.
         if depth >= MOST_NESTING:
             raise _Found
@@ -110,7 +110,13 @@ class _Probe:
             with suppress(Damaged):
                 for entry in static_library.entries(source):
                     self._look_into(Cursor(source.pieces(entry.size)), depth + 1)
-        elif is_zipapp or head.startswith(zip_records.LOCAL_MAGIC):
+        elif may_have_payloads:
+            file = Source.of(gather(source.pieces()))
+            for _, contents in payloads.unpacked(file):
+                self._search(span(Source.of(contents), 0, len(contents)), depth + 1)
+            if zip_records.LOCAL_MAGIC in head:  # a zipapp
+                self._zip(file, depth)
+        elif head.startswith(zip_records.LOCAL_MAGIC):
             self._zip(Source.of(gather(source.pieces())), depth)
         elif formats.reader_of(gather(source.pieces())):
             raise _Found

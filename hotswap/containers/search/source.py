@@ -1,6 +1,7 @@
 """Bytes in memory or in a file, read a piece at a time. A file is never mapped, since it may shrink."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ MAGICS = (b"\x7fELF", b"FELF", b"CCOB")
 WORDS = np.frombuffer(b"".join(MAGICS), "<u4").reshape(-1, 1)
 # Wherever a magic starts, one of these pairs lies at an even offset. With each is its place in the magic.
 PAIRS = list(zip(np.frombuffer(b"ELLFCOOB", "<u2"), (1, 2, 1, 2), strict=True))
+SCRIPT_MAGIC, LZMA_MAGIC = b"#!", b"\x5d\0\0"
+PAYLOAD_STARTS = (b"\x1f\x8b\x08", b"\xfd7zXZ\0", b"BZh", b"\x28\xb5\x2f\xfd")  # gzip, xz, bzip2 and zstd
 
 
 class Source(NamedTuple):
@@ -57,6 +60,15 @@ class Source(NamedTuple):
             for offset in finder(self.fetch(at, min(PIECE + OVERLAP, end - at))):
                 if offset < PIECE:
                     yield at + offset
+
+
+def may_have_payloads(source: Source, head: bytes) -> bool:
+    """Only a script is searched for streams, so other files pay nothing."""
+    return head.startswith(LZMA_MAGIC) or (head.startswith(SCRIPT_MAGIC) and any(source.find(stream_magics)))
+
+
+def stream_magics(piece: Buffer) -> list[int]:
+    return sorted(match.start() for magic in PAYLOAD_STARTS for match in re.finditer(re.escape(magic), piece))
 
 
 def magics(piece: Buffer) -> list[int]:

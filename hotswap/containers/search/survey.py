@@ -17,7 +17,7 @@ from hotswap import containers, lazy
 from hotswap.containers import bundle
 from hotswap.containers.base import GFX1250, GFX1250_STRICT, MOST_NESTING, Buffer, Container, Paged, machine
 from hotswap.containers.search import images, pickles
-from hotswap.containers.search.source import Source, magics
+from hotswap.containers.search.source import Source, magics, may_have_payloads
 from hotswap.errors import BadInput
 
 GFX12_5_GENERIC = 0x5B
@@ -71,8 +71,22 @@ class Survey:
                 yield Hit(inner, None, f"it inflates to more than {images.LONGEST_STRING >> 20} MiB")
             else:
                 yield from self._decoded(contents, inner, depth)
+        if may_have_payloads(source, head):
+            yield from self._payloads(source, place, depth)
         if head != ZIP_START and ZIP_END in source.read(max(source.size - ZIP_ENDING_BYTES, 0), source.size):
             yield from self._appended(source, containers.place_of(place, "the ZIP archive at its end"), depth)
+
+    def _payloads(self, source: Source, place: str, depth: int) -> Iterator[Hit]:
+        from hotswap.containers.search import payloads
+
+        try:
+            for start, contents in payloads.unpacked(source):
+                if depth >= MOST_NESTING:
+                    raise BadInput(f"it is nested more than {MOST_NESTING} deep")
+                inner = containers.place_of(place, f"the stream at {start:#x}")
+                yield from self.file(contents, inner, depth + 1, is_stray=True)
+        except BadInput as error:
+            yield Hit(containers.place_of(place, "its compressed payload"), None, str(error))
 
     def _appended(self, source: Source, place: str, depth: int) -> Iterator[Hit]:
         try:
