@@ -14,6 +14,10 @@ class BadInput(Error):
     """The input is not something that hotswap can read, or an option is wrong."""
 
 
+class NotElf(BadInput):
+    """It lacks even the magic. A command that looked for more may say so."""
+
+
 class _RefusedSite(NamedTuple):
     kernel: str
     address: int

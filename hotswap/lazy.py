@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from hotswap.cli.commands.checking import verify as verify
     from hotswap.cli.commands.rewriting import rewrite_tree as rewrite_tree
     from hotswap.cli.emulation import arguments as arguments
+    from hotswap.cli.emulation import coverage as coverage
     from hotswap.cli.emulation import differences as differences
     from hotswap.cli.emulation import finding as finding
     from hotswap.cli.page import rendering
@@ -140,6 +141,7 @@ MODULES = {
     "cost_page": "hotswap.cli.page.rendering",
     "cost_survey": "hotswap.api.cost.survey",
     "cost_text": "hotswap.cli.cost_text",
+    "coverage": "hotswap.cli.emulation.coverage",
     "differences": "hotswap.cli.emulation.differences",
     "elf": "hotswap.elf",
     "extraction": "hotswap.api.extraction",

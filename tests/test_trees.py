@@ -130,6 +130,12 @@ def test_links_in_an_old_output_are_not_written_through():
     assert (contents("in"), contents("out")) == (OLD_TREE, NEW_TREE)
 
 
+def test_hard_links_within_the_tree_are_each_rewritten():
+    os.link("in/z", "in/twin")
+    hotswap.rewrite_tree("in")
+    assert contents("in") == NEW_TREE | {"twin": NEW}
+
+
 def test_hard_link_keeps_the_old_content():
     os.link("in/z", "cached")
     hotswap.rewrite_tree("in")

@@ -106,11 +106,14 @@ def scan(
     return scan_file(data, from_keywords(enable=enable, disable=disable, policy=policy), exclude)
 
 
-def scan_file(data: bytes, options: Options, exclude: Iterable[str] = ()) -> Scan:
+def scan_file(
+    data: bytes, options: Options, exclude: Iterable[str] = (), places: dict[str, str] | None = None
+) -> Scan:
+    """`places` gains the place with which each key of `kernels` starts, since a name may hold ": " too."""
     buffers.check(data)
     if found := audit_of_unclaimed(data, options, exclude):
         return scan_of(found)
-    counted = _scan_claimed(data, options)
+    counted = _scan_claimed(data, options, {} if places is None else places)
     if containers.is_lone_object(data):
         return counted
     found = lazy.audit.of_data(data, options, lazy.audit.Exclusions(exclude))
@@ -122,7 +125,7 @@ def scan_of(found: "Audit") -> Scan:
     return Scan({}, {}, 0, unsupported=found.unsupported, notes=found.notes)
 
 
-def _scan_claimed(data: bytes, options: Options) -> Scan:
+def _scan_claimed(data: bytes, options: Options, places: dict[str, str]) -> Scan:
     rules = registry.choose(options)
     if not containers.recognises(memoryview(data)):
         return pipeline.scan(data, rules, options)
@@ -130,6 +133,7 @@ def _scan_claimed(data: bytes, options: Options) -> Scan:
     for place, contents in containers.objects(data):
         with containers.within(place):
             scans.append((place, pipeline.scan(contents, rules, options)))
+    places.update({f"{place}: {name}": place for place, each in scans for name in each.kernels})
     return Scan(
         dict(sum((Counter(each.counts) for _, each in scans), Counter())),
         {f"{place}: {name}": counts for place, each in scans for name, counts in each.kernels.items()},

@@ -5,6 +5,7 @@ A command is a module with a one-line docstring, `EXAMPLES` (a list of command l
 `hotswap.lazy`.
 """
 
+import re
 from argparse import RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
@@ -63,7 +64,12 @@ def main() -> int:
 
 
 def run(arguments: Sequence[str]) -> int:
-    options = parser_for(arguments).parse_args(arguments)
+    parser = parser_for(arguments)
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        is_number = "arguments" in options and any(re.match(r"-(\.?\d|inf|nan)", each) for each in unknown)
+        hint = "; to pass such a number, put the options first, then --, then the kernel's arguments"
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint if is_number else ''}")
     return process.guard(lambda: options.run(options))
 
 

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain, islice
 
-from hotswap import containers
+from hotswap import containers, lazy
 from hotswap.cli import terminal
 from hotswap.cli.kernel_names import KernelFilter
 from hotswap.containers.comparison import Pair, pairs
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput, printable
 from hotswap.isa import decode
+from hotswap.options import Options
 from hotswap.verifier.alignment import Alignment
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import Image, Kind
@@ -33,6 +34,8 @@ def _is_container(data: bytes) -> bool:
         return True
     if containers.formats.is_archive(data):
         raise BadInput("an archive or a compressed stream in which no GPU code was found")
+    if (found := lazy.objects.audit_of_unclaimed(data, Options(), ())) and found.found_code:
+        raise BadInput("its gfx1250 code lies in no known container; take it out with `hotswap extract`")
     return False
 
 

@@ -19,7 +19,7 @@ from hotswap.elf.records import (
     Segment,
     decode_name,
 )
-from hotswap.errors import BadInput, printable
+from hotswap.errors import BadInput, NotElf, printable
 
 MAGIC = b"\x7fELF"
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
@@ -53,7 +53,7 @@ def read_header(data: bytes) -> Header:
     if data.startswith(b"version https://git-lfs"):
         raise BadInput("the file is a Git LFS pointer; `git lfs pull` fetches the object itself")
     if not MAGIC.startswith(data[:4]):
-        raise BadInput("not an ELF file")
+        raise NotElf("not an ELF file")
     if data[4:5] == b"\x01":
         raise BadInput("a 32-bit ELF file; gfx1250 code objects are 64-bit")
     if data[5:6] == b"\x02":

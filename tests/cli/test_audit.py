@@ -1,8 +1,10 @@
 """B0 code that no rewrite reaches is named, and fails the command."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import random
@@ -14,6 +16,7 @@ import zlib
 from pathlib import Path
 
 import pytest
+import zstandard
 from containers.formats import B0, CLEAN, GFX942, ID, alone, bundle, compressed, entries, kpack, unzip, wheel
 
 import hotswap
@@ -62,7 +65,23 @@ def zipapp(code):
     return output.getvalue()
 
 
+SCRIPT = b'#!/bin/sh\ntail -n +4 "$0" | tar x\nexit\n'
+MERE_MAGICS = b"\x28\xb5\x2f\xfd\0\0\0\1\0BZh91AY&SY" + NOISE
+
+
+def conda_installer(code):
+    package = wheel({"pkg.tar.zst": zstandard.compress(tarred(code))}, zipfile.ZIP_STORED)
+    return SCRIPT + MERE_MAGICS + gzip.compress(NOISE) + NOISE + tarred(package)
+
+
 HIDING_PLACES = {
+    "makeself": lambda code: SCRIPT + gzip.compress(tarred(code)),
+    "xz installer": lambda code: SCRIPT + lzma.compress(tarred(code), preset=0) + NOISE,
+    "bzip2 installer": lambda code: SCRIPT + bz2.compress(tarred(code)),
+    "conda installer": conda_installer,
+    "nested installer": lambda code: gzip.compress(tarred(SCRIPT + gzip.compress(tarred(code)))),
+    "lzma": lambda code: lzma.compress(code, lzma.FORMAT_ALONE, preset=0),
+    "lzma member": lambda code: wheel({"a.lzma": lzma.compress(code, lzma.FORMAT_ALONE, preset=0)}),
     "array": lambda code: NOISE + code + NOISE,
     "bundle": lambda code: NOISE + bundle(entries(code)) + NOISE,
     "compressed bundle": lambda code: NOISE + compressed(bundle(entries(code))) + NOISE,
@@ -284,3 +303,26 @@ def test_the_mere_end_of_a_zip_archive_is_no_failure():
     ending = b"PK\6\6" + b"\xff" * 52 + b"PK\6\7" + bytes(16) + b"PK\5\6" + b"\xff" * 18
     tree(data=NOISE + ending)
     assert hotswap.scan_tree("tree") == {}
+
+
+def test_mere_magics_in_a_script_are_no_failure(run):
+    tree(script=SCRIPT + MERE_MAGICS + b"\x1f\x8b\x08", table=b"\x5d\0\0" + NOISE)
+    assert run("scan", "--check", "tree").status == 0
+
+
+def test_a_named_file_says_what_was_searched_or_how_to_list_it(run):
+    tree(text=b"words" * 100, pickled=flydsl(B0))
+    status, _, err = run("scan", "tree/text")
+    assert (status, "a search of all its bytes found no GPU code" in err) == (2, True)
+    status, _, err = run("disasm", "tree/pickled")
+    assert (status, "hotswap extract" in err) == (2, True)
+    assert run("extract", "tree/pickled", "-o", "out").status == 0
+    assert run("disasm", "out").status == 0
+
+
+@pytest.mark.parametrize("wrap", [bytes, lambda code: wheel({"x: y.co": code})], ids=["bare", "member"])
+def test_a_kernel_name_may_hold_a_colon(run, wrap):
+    Path("named").write_bytes(wrap(Path("in.co").read_bytes().replace(b"two", b"a: ")))
+    status, out, _ = run("scan", "named", "--kernel", "a: ")
+    assert (status, "2 sites to rewrite in the chosen kernels" in out) == (0, True)
+    assert run("scan", "named", "--kernel", "y.co").status == 2

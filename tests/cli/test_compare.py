@@ -237,3 +237,21 @@ def test_says_how_many_sites_lie_outside_the_kernel(run):
 
 def test_agreement_under_changed_rounding_is_not_promised_for_other_arguments(run, gemm):
     assert "may differ for others" in run("compare", "gemm.co", *GEMM, *LAUNCH).out
+
+
+@pytest.mark.parametrize("given", [(), ("--rewritten", "a0.co")])
+@pytest.mark.parametrize("depth", ["0", "128"])
+def test_it_says_when_the_rewritten_code_did_not_run(run, given, depth):
+    kernel = str(support.FIXTURES / "kernels/gemm_fp8.py")
+    run("compile", kernel, "--target", "gfx1250-b0", "-o", "b0.co")
+    run("rewrite", "b0.co", "-o", "a0.co")
+    arrays = ("random:fp8:32x128", "random:fp8:32x128", "ones:f32:32x32")
+    status, out, _ = run("compare", "b0.co", *arrays, "32", "32", depth, *given)
+    assert (status, "was not tried" in out) == (0, depth == "0")
+
+
+@pytest.mark.parametrize("command", ["run", "compare"])
+def test_a_number_taken_for_an_option_gets_a_hint(run, command):
+    status, _, err = run(command, "clean.co", "zeros:i32:32", "-1e3")
+    assert (status, "then --, then" in err) == (2, True)
+    assert "then --" not in run(command, "clean.co", "--misspelt").err

@@ -48,3 +48,11 @@ def test_no_instruction_is_blamed_for_more_than_the_loop_gains(run):
     extra = {each["instruction"]: each["cycles"] for each in kernel["extra"]}
     assert all(high <= gain for _, high in extra.values())
     assert extra["ds_load_*"] == [32, 32]  # Each of the loop's 32 two-address loads becomes two.
+
+
+def test_a_strict_build_needs_no_rule(run):
+    strict = bytearray(Path("in.co").read_bytes())
+    strict[48] = 0xEB  # EF_AMDGPU_MACH of gfx1250-strict
+    Path("strict.co").write_bytes(strict)
+    status, out, err = run("cost", "in.co", "strict.co")
+    assert (status, "still needs" in out + err) == (0, False)

@@ -84,6 +84,7 @@ class Estimator:
         warnings = tuple(
             f"the second file still needs {rule}, whose cost is left out (sites: {count:,})"
             for rule, count in left.items()
+            if after.rewrites or not after.strict  # A compiler vouches for its own gfx1250-strict build.
         )
         kernels = self._kernels(old, new, Causes(edits, unapplied), others)
         # B0 code that nothing has touched would seem to cost nothing.

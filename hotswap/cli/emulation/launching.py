@@ -50,10 +50,17 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def launch(options: Namespace, path: str, kernel: Kernel, values: list[Argument], stepping: str) -> Run:
+def launch(
+    options: Namespace,
+    path: str,
+    kernel: Kernel,
+    values: list[Argument],
+    stepping: str,
+    reached: set[int] | None = None,
+) -> Run:
     with files.about(source(path, kernel)):
-        return lazy.launcher.launch(
-            kernel.data,
+        return lazy.launcher.run_kernel(
+            lazy.elf.CodeObject(kernel.data),
             kernel.name,
             grid=options.grid,
             block=options.block,
@@ -63,6 +70,7 @@ def launch(options: Namespace, path: str, kernel: Kernel, values: list[Argument]
             stepping=stepping,
             seed=options.seed,
             step_limit=lazy.launcher.STEP_LIMIT if options.step_limit is None else options.step_limit,
+            reached=reached,
         )
 
 

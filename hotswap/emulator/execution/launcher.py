@@ -71,7 +71,9 @@ def run_kernel(
     seed: int = 0,
     step_limit: int = STEP_LIMIT,
     cluster: int | Sequence[int] | None = None,
+    reached: set[int] | None = None,
 ) -> Run:
+    """`reached` gains the address of each instruction that ran."""
     if stepping not in ("a0", "b0"):
         raise BadInput(f"stepping must be 'a0' or 'b0', not {stepping!r}")
     grid, block = _extents("grid", grid, MAX_WORKGROUPS), _extents("block", block, MAX_BLOCK)
@@ -107,6 +109,8 @@ def run_kernel(
         _run_together(waves, steps, random, step_limit, kernel, dispatch.image.base)
         instructions += sum(wave.instructions for wave in waves)
         jumps += sum(wave.jumps for wave in waves)
+    if reached is not None:
+        reached.update(address - dispatch.image.base for address, _ in steps)
     return Run(instructions, jumps)
 
 

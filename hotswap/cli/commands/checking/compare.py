@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from hotswap.cli.emulation.arguments import Arguments, ArrayArgument, Contents
     from hotswap.cli.emulation.differences import Difference, Tolerance
     from hotswap.cli.emulation.finding import Kernel
+    from hotswap.rewriter.editing.edits import Edits
 
 EXAMPLES = [
     "hotswap compare gemm.co random:fp8:32x128 random:fp8:32x128 zeros:f32:32x32 32 32 128",
@@ -50,7 +51,8 @@ def run(options: Namespace) -> int:
     arguments = lazy.arguments.Arguments(options.arguments, options.seed)
     b0_paths = launching.paths_to_save(options.save, arguments, ".b0", objects)
     a0_paths = launching.paths_to_save(options.save, arguments, ".a0", objects)
-    rewritten = _rewritten(options, settings, original)
+    rewritten, edits = _rewritten(options, settings, original)
+    reached: dict[str, set[int]] = {"b0": set(), "a0": set()}
 
     b0, a0 = arguments.fresh_contents(), arguments.fresh_contents()
     sides = (
@@ -60,7 +62,9 @@ def run(options: Namespace) -> int:
     for side, path, kernel, contents, stepping in sides:
         title = f"{side}, as {stepping.upper()},"
         try:
-            ran = launching.launch(options, path, kernel, arguments.holding(contents), stepping)
+            ran = launching.launch(
+                options, path, kernel, arguments.holding(contents), stepping, reached[stepping]
+            )
         except lazy.wave.Fault as fault:
             process.complain(f"{launching.source(path, kernel)}: {title} faults: {fault}")
             return process.REFUSED
@@ -68,15 +72,18 @@ def run(options: Namespace) -> int:
 
     outputs = launching.files_to_save(b0_paths, b0) | launching.files_to_save(a0_paths, a0)
     files.write(outputs)
-    status = _judge(options, original, arguments, b0, a0)
+    gap = lazy.coverage.gap(edits, original.name, reached["b0"])
+    status = _judge(options, original, arguments, b0, a0, gap)
     for path in outputs:
         print(f"wrote {printable(path)}")
     return status
 
 
-def _rewritten(options: Namespace, settings: Options, original: Kernel) -> Kernel:
+def _rewritten(options: Namespace, settings: Options, original: Kernel) -> tuple[Kernel, Edits | None]:
     if options.rewritten is not None:
-        return lazy.finding.counterpart(options.rewritten, original)
+        given = lazy.finding.counterpart(options.rewritten, original)
+        with files.about(launching.source(options.object, original)):
+            return given, lazy.coverage.default_edits(original.data)
     source = launching.source(options.object, original)
     with files.about(source):
         result = lazy.objects.rewrite_file(original.data, settings)
@@ -91,13 +98,17 @@ def _rewritten(options: Namespace, settings: Options, original: Kernel) -> Kerne
         print(f"  rounding changes at {counted(each['sites'], 'site')}: {printable(each['change'])}")
     if result.report["rounding"]:
         print("  so results that agree for these arguments may differ for others")
-    return original._replace(data=result.data)
+    return original._replace(data=result.data), result.edits
 
 
-def _judge(options: Namespace, original: Kernel, arguments: Arguments, b0: Contents, a0: Contents) -> int:
+def _judge(
+    options: Namespace, original: Kernel, arguments: Arguments, b0: Contents, a0: Contents, gap: str
+) -> int:
     is_exact = options.atol is None and options.rtol is None
     tolerance = None if is_exact else lazy.differences.Tolerance(options.atol or 0, options.rtol or 0)
     found = [_report(array, b0, a0, tolerance) for array in arguments.arrays]
+    if gap:
+        print(gap)
     if failures := sum(each.past_tolerance for each in found):
         beyond = "; --atol and --rtol set a tolerance" if is_exact else " past the tolerance"
         print(f"the results differ in {counted(failures, 'element')}{beyond}")

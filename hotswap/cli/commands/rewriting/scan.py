@@ -16,7 +16,7 @@ from hotswap.cli.commands.rewriting.scan_text import Scanned
 from hotswap.cli.kernel_names import KernelFilter
 from hotswap.cli.process import counted
 from hotswap.cli.progress import Progress
-from hotswap.errors import BadInput, as_json, unexpected
+from hotswap.errors import BadInput, NotElf, as_json, unexpected
 from hotswap.options import Options, add_arguments
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from hotswap.api.audit import Audit
 
 FORMAT = 1
+SEARCHED = " or a known container, and a search of all its bytes found no GPU code"
 
 EXAMPLES = [
     "hotswap scan kernels.co",
@@ -90,17 +91,19 @@ def _survey(options: Namespace, settings: Options, chosen: KernelFilter, progres
         if not isinstance(data, bytes | BadInput | None) and not data.found_code:
             survey.others.append((path, data.notes))
             continue
+        places: dict[str, str] = {}
         try:
             if data is None:
                 with files.about(path):
                     data = lazy.auditing.examine_named(path, settings, lazy.audit.Exclusions(options.exclude))
-            found = _scan(path, data, settings, options.exclude, is_alone)
+            found = _scan(path, data, settings, options.exclude, is_alone, places)
         except BadInput as error:
             progress.clear()
-            process.complain(str(error))
-            survey.errors.append({"path": path, "message": str(error)})
+            message = f"{error}{SEARCHED if isinstance(error.__cause__, NotElf) else ''}"
+            process.complain(message)
+            survey.errors.append({"path": path, "message": message})
             continue
-        survey.scanned.append(_filtered(path, found, chosen))
+        survey.scanned.append(_filtered(path, found, places, chosen))
         if chosen.unmatched and isinstance(data, bytes) and (found.instructions or found.exempt):
             lazy.listing.offer_names(data, chosen)  # `found` names only the kernels that have a site.
         for warning in found.warnings:
@@ -109,15 +112,15 @@ def _survey(options: Namespace, settings: Options, chosen: KernelFilter, progres
     return survey
 
 
-def _filtered(path: str, found: Scan, chosen: KernelFilter) -> Scanned:
+def _filtered(path: str, found: Scan, places: dict[str, str], chosen: KernelFilter) -> Scanned:
     if not chosen.patterns:
-        return Scanned(path, found, found.kernels, found.counts)
+        return Scanned(path, found, found.kernels, found.counts, places)
     kernels = {
         key: counts
         for key, counts in found.kernels.items()
-        if chosen.matches(scan_text.place_and_name(key)[1])
+        if chosen.matches(scan_text.place_and_name(key, places)[1])
     }
-    return Scanned(path, found, kernels, sum(map(Counter, kernels.values()), Counter[str]()))
+    return Scanned(path, found, kernels, sum(map(Counter, kernels.values()), Counter[str]()), places)
 
 
 def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes | Audit | BadInput | None]]:
@@ -131,7 +134,12 @@ def _inputs(options: Namespace, settings: Options) -> Iterator[tuple[str, bytes 
 
 
 def _scan(
-    path: str, data: bytes | Audit | BadInput, settings: Options, exclude: list[str], is_alone: bool
+    path: str,
+    data: bytes | Audit | BadInput,
+    settings: Options,
+    exclude: list[str],
+    is_alone: bool,
+    places: dict[str, str],
 ) -> Scan:
     with files.about(path):
         if isinstance(data, BadInput):
@@ -139,7 +147,7 @@ def _scan(
         if not isinstance(data, bytes):
             return lazy.objects.scan_of(data)
         try:
-            return lazy.objects.scan_file(data, settings, exclude)
+            return lazy.objects.scan_file(data, settings, exclude, places)
         except Exception as error:
             if is_alone or isinstance(error, BadInput):
                 raise

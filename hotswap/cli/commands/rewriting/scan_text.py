@@ -23,6 +23,7 @@ class Scanned(NamedTuple):
     found: Scan  # of the whole file
     kernels: Mapping[str, Mapping[str, int]]  # those that `--kernel` chose
     counts: Mapping[str, int]  # in those kernels
+    places: Mapping[str, str]  # with which the keys of `kernels` start, in a container
 
     @property
     def sites(self) -> int:
@@ -43,10 +44,9 @@ class _Kernel(NamedTuple):
         return sum(self.counts.values())
 
 
-def place_and_name(key: str) -> tuple[str, str]:
+def place_and_name(key: str, places: Mapping[str, str]) -> tuple[str, str]:
     """A key of `Scan.kernels` starts with the object's place, if it lies in a container."""
-    place, _, name = key.rpartition(": ")
-    return place, name
+    return (places[key], key.removeprefix(f"{places[key]}: ")) if key in places else ("", key)
 
 
 def show(files: Sequence[Scanned], all_kernels: bool) -> None:
@@ -119,13 +119,15 @@ def _remarks(file: Scanned) -> Iterator[tuple[str, str]]:
     yield from _plain(process.note_lines(file.path, found.notes))
 
 
+def _kernels(file: Scanned, name_file: bool) -> Iterator[_Kernel]:
+    for key, counts in file.kernels.items():
+        if counts:
+            place, name = place_and_name(key, file.places)
+            yield _Kernel(": ".join(filter(None, (file.path, place))) if name_file else place, name, counts)
+
+
 def _show_kernels(files: Sequence[Scanned], all_kernels: bool, name_files: bool) -> None:
-    kernels = [
-        _Kernel(*place_and_name(f"{file.path}: {key}" if name_files else key), counts)
-        for file in files
-        for key, counts in file.kernels.items()
-        if counts
-    ]
+    kernels = [kernel for file in files for kernel in _kernels(file, name_files)]
     if not kernels:
         return
     kernels.sort(key=lambda kernel: -kernel.sites)
