@@ -21,6 +21,7 @@ from hotswap.isa.hardware import (
     SIMDS,
     VGPR_BLOCK,
     VGPR_COUNT,
+    waves_on_a_simd,
 )
 from hotswap.rewriter.analysis.callers import Callers, below, is_tail_call
 from hotswap.rewriter.analysis.dataflow import Dataflow
