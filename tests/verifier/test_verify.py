@@ -58,8 +58,9 @@ def test_correct_rewrite_made_by_hand_is_accepted(sequence):
     assert found == hotswap.Verification(sites=1)
 
 
-def test_barrier_that_loses_a_live_result_is_rejected():
-    use = "s_cselect_b32 s0, 1, 2"
+@pytest.mark.parametrize("between", [[], ["s_barrier_signal_isfirst -1"]])
+def test_barrier_that_loses_a_live_result_is_rejected(between):
+    use = [*between, "s_cselect_b32 s0, 1, 2"]
     objects = in_line(["s_barrier_signal_isfirst -3", use], ["s_barrier_signal -3", use])
     assert "scc, which s_cselect_b32" in reasons(*objects)
 

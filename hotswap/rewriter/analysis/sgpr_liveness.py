@@ -31,6 +31,8 @@ ALL_BUSY = TRACKED << LOADING | TRACKED << SMEM_REPLAY | TRACKED << VMEM_REPLAY
 ANSWERS_LATE = (UNITS == Unit.SMEM) | opcode_mask("s_sendmsg_rtn.*|s_get_barrier_state")
 MAY_TOUCH = (UNITS != Unit.DS) & ~opcode_mask("v_wmma_(f|i).*|(s|v)_nop|s_set_vgpr_msb|s_wait_.*|s_delay_alu")
 IS_RELATIVE = opcode_mask("s_movrel.*")
+# LLVM has this read SCC because it may leave SCC as it was. It neither uses that value nor ends it.
+MAY_KEEP_SCC = opcode_mask("s_barrier_signal_isfirst")
 VMEM_MAY_REPLAY = (UNITS == Unit.VMEM) & ~opcode_mask("tensor_.*")
 MAY_REPLAY = (UNITS == Unit.SMEM) | VMEM_MAY_REPLAY
 
@@ -179,7 +181,11 @@ class Scalars:
         """What each instruction reads and writes, counting what code outside the object may read."""
         code, graph = self._flow.code, self._graph
         reads, writes = scalar_effects(code, instructions)
-        relative = np.flatnonzero(IS_RELATIVE.take(code.opcodes.take(instructions)))
+        opcodes = code.opcodes.take(instructions)
+        keeping = np.flatnonzero(MAY_KEEP_SCC.take(opcodes))
+        for sets in (reads, writes):
+            sets[keeping] &= ~_halves(1 << SCC_BIT)
+        relative = np.flatnonzero(IS_RELATIVE.take(opcodes))
         reads[relative], writes[relative] = _halves(EVERY_SGPR), 0
         conventions = [(graph.indirect_calls, ARGUMENT_SGPRS), (graph.public_returns, CALLEE_SAVED_SGPRS)]
         for transfers, registers in [*conventions, *self._leaving]:

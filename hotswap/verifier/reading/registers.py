@@ -47,6 +47,14 @@ def writes_of(effects: Effects) -> int:
     return effects.scalar_writes | effects.vector_writes << VECTORS
 
 
+def _passing_scc(effects: Effects) -> Effects:
+    """An election sets SCC or leaves it, whatever it held. Only what follows can read the old value."""
+    others = ~(1 << SCC_BIT)
+    return effects._replace(
+        scalar_reads=effects.scalar_reads & others, scalar_writes=effects.scalar_writes & others
+    )
+
+
 def register_name(registers: int) -> str:
     """Of the lowest in the set."""
     bit = (registers & -registers).bit_length() - 1
@@ -154,6 +162,8 @@ class Registers:
             seen[node] |= wanted
             end = self._control.block_end(node) if node < len(self._image) else node
             for index, effects in self._touching(node, end, wanted):
+                if self._image.name(index) == "s_barrier_signal_isfirst":
+                    effects = _passing_scc(effects)
                 if (effects.scalar_reads | self._unseen.get(index, 0)) & wanted:
                     return index
                 if index not in self._unseen or self._image.is_special[index]:
