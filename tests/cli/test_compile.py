@@ -104,3 +104,35 @@ def test_a_mistake_in_a_case_is_not_blamed_on_the_kernel(run, returned, cause):
     (row,) = json.loads(run("sweep", "swept.py", "--json").out)["rows"]
     assert row["status"] == "unplannable"
     assert cause in row["reason"]
+
+
+PLAIN = """\
+from hotswap.compiler import tile
+@tile.kernel
+def fill(out: tile.pointer(tile.int32)):
+    tile.launch(1)
+    out[0] = 7  # caf\xe9
+    out[1] = 8
+"""
+SPELLINGS = {
+    **{
+        f"{mark!a} in a comment": PLAIN.replace("caf", f"{mark}caf").encode()
+        for mark in "\u2028\u2029\x85\v\f\x1c"
+    },
+    "page break": PLAIN.replace("@", "\f\n@").encode(),
+    "form feed before the kernel": PLAIN.replace("@", "\f@").encode(),
+    "form feed in the kernel": PLAIN.replace("    out[1]", "\f\n\f    out[1]").encode(),
+    "coding line": f"# coding: latin-1\n{PLAIN}".encode("latin-1"),
+    "byte order mark": PLAIN.encode("utf-8-sig"),
+    "CRLF": PLAIN.replace("\n", "\r\n").encode(),
+    "CR": PLAIN.replace("\n", "\r").encode(),
+    "no last newline": PLAIN.rstrip().encode(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_source_is_read_as_python_reads_it(run, spelling):
+    for name, source in {"plain": PLAIN.encode(), "other": SPELLINGS[spelling]}.items():
+        Path(f"{name}.py").write_bytes(source)
+        assert run("compile", f"{name}.py", "-o", f"{name}.co").status == 0
+    assert Path("other.co").read_bytes() == Path("plain.co").read_bytes()

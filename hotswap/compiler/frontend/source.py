@@ -1,6 +1,7 @@
 """Runs a user's Python file, to find its kernels and cases."""
 
 import importlib.util
+import io
 import linecache
 import os
 import sys
@@ -33,7 +34,7 @@ def run_file(path: str | os.PathLike[str]) -> list[Any]:
     try:
         text = importlib.util.decode_source(source)
         # The language reads each kernel's source again, and must see what ran even if the file changes.
-        linecache.cache[path] = len(text), None, text.splitlines(keepends=True), path
+        linecache.cache[path] = len(text), None, io.StringIO(text).readlines(), path
         exec(compile(text, path, "exec", dont_inherit=True), vars(module))
     except Rejection:
         raise

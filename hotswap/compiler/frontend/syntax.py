@@ -50,7 +50,8 @@ def _definition(function: Any) -> ast.FunctionDef:
     line = code and Line(code.co_filename, code.co_firstlineno)
     try:
         lines, first = inspect.getsourcelines(code or function)
-        is_indented = lines[0][0].isspace()
+        margin = lines[0].removesuffix(lines[0].lstrip())
+        is_indented = margin.endswith((" ", "\t"))  # A form feed sets the column back to 0.
         tree: Any = ast.parse("".join(["if 1:\n", *lines] if is_indented else lines))
         definition = ast.increment_lineno(tree, first - 1 - is_indented).body[0]
     except (OSError, SyntaxError, TypeError):
