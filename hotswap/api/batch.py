@@ -1,17 +1,15 @@
 """Rewrites the objects of any number of files under one set of options, each distinct object once."""
 
 import hashlib
-import multiprocessing
 import threading
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 from hotswap import containers
-from hotswap.api import registry
-from hotswap.api.workers import start_worker
+from hotswap.api import registry, workers
 from hotswap.containers.base import Buffer, Unmovable
 from hotswap.errors import BadInput, Refused, RefusedSite, WorkerFault, unexpected
 from hotswap.options import Options
@@ -83,15 +81,15 @@ class Batch:
         self._known: OrderedDict[tuple[bytes, Options], tuple[Future[Done], int]] = OrderedDict()
         self._known_bytes = self._seen_bytes = self._under_way = 0
         self._threads = ThreadPoolExecutor(jobs) if jobs > 1 else None
-        self._processes: ProcessPoolExecutor | None = None
+        self._processes = workers.Pool(max(jobs - 1, 1))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for pool in (self._threads, self._processes):
-            if pool:
-                pool.shutdown(cancel_futures=True)
+        self._processes.close()
+        if self._threads:
+            self._threads.shutdown(cancel_futures=True)
 
     def rewrite(self, data: bytes, progress: Callable[[int, int], None] | None = None) -> Result:
         """Anything that holds no gfx1250 code is unchanged. One refused member refuses the whole file."""
@@ -152,6 +150,8 @@ class Batch:
             except BaseException as error:
                 self._forget(key)  # Memory that ran out now may suffice for the next copy.
                 outcome.set_exception(error)
+        elif isinstance(outcome.exception(), workers.Died):  # It was working on another file's copy.
+            return self._object(data, options)
         return outcome.result()
 
     def _forget(self, key: tuple[bytes, Options]) -> None:
@@ -166,21 +166,11 @@ class Batch:
             is_local = not self._under_way or self._seen_bytes < WORTH_A_PROCESS
             if is_local:
                 self._under_way += 1
-            elif self._processes is None:
-                context = multiprocessing.get_context("spawn")
-                self._processes = ProcessPoolExecutor(max(self._jobs - 1, 1), context, start_worker)
-            processes = self._processes
+        if not is_local:
+            return self._processes.run(partial(_rewrite_in_worker, data, options, self._with_reports))
         try:
-            if is_local or processes is None:
-                with ONE_AT_A_TIME:
-                    return _rewrite_object(data, options, self._with_reports)
-            return processes.submit(_rewrite_in_worker, data, options, self._with_reports).result()
-        except BrokenExecutor as error:
-            with self._lock:
-                if self._processes is processes:  # The files still to come get a new pool.
-                    self._processes = None
-            raise BadInput("a worker process died, perhaps for lack of memory; try --jobs 1") from error
+            with ONE_AT_A_TIME:
+                return _rewrite_object(data, options, self._with_reports)
         finally:
-            if is_local:
-                with self._lock:
-                    self._under_way -= 1
+            with self._lock:
+                self._under_way -= 1

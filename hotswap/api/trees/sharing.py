@@ -37,7 +37,9 @@ def audits(prefix: str, entries: list[walk.Entry], options: Options, exclude: Ex
         context = lazy.multiprocessing.get_context("fork")
         pool = futures.ProcessPoolExecutor(processes, context, lazy.workers.start_worker)
         try:
-            for answers in pool.map(partial(_search, prefix, options, exclude), shares):
+            with lazy.workers.interrupts_held():
+                searches = pool.map(partial(_search, prefix, options, exclude), shares)
+            for answers in searches:
                 found |= answers
         finally:
             pool.shutdown(cancel_futures=True)
