@@ -35,14 +35,18 @@ class AtomicFile:
     """Leaving the `with` block before `commit` removes it. With `replaces`, it replaces no other file."""
 
     def __init__(self, path: str, replaces: os.stat_result | None = None) -> None:
-        self._path, self._replaces, self._name = path, replaces, _draft_name(path)
+        self._path, self._replaces = path, replaces
 
     def __enter__(self) -> Self:
-        self._file = open(self._name, "xb")
-        # The lock ends with the process, which tells a draft in use from one that a kill left.
-        with suppress(OSError):
-            fcntl.flock(self._file, fcntl.LOCK_EX)
-        return self
+        while True:
+            self._name = _draft_name(self._path)
+            self._file = open(self._name, "xb")
+            # The lock ends with the process, which tells a draft in use from one that a kill left.
+            with suppress(OSError):
+                fcntl.flock(self._file, fcntl.LOCK_EX)
+            if os.path.lexists(self._name):
+                return self
+            self._file.close()  # Another run found it before it was locked, and removed it.
 
     def __exit__(self, *_: object) -> None:
         with suppress(OSError):
@@ -87,11 +91,15 @@ class AtomicFile:
 def link(source: str, path: str, replaces: os.stat_result) -> None:
     """Replace a file with a hard link to `source`."""
     name = _draft_name(path)
-    os.link(source, name, follow_symlinks=False)
+    descriptor = os.open(source, os.O_RDONLY | os.O_NONBLOCK)
     try:
+        with suppress(OSError):  # The draft is the same file, so this marks it as in use.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.link(source, name, follow_symlinks=False)
         check_unchanged(path, replaces)
         os.replace(name, path)
     finally:
+        os.close(descriptor)
         with suppress(FileNotFoundError):
             os.unlink(name)
 

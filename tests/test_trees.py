@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import os
 import resource
 import signal
@@ -12,7 +13,7 @@ import pytest
 
 import hotswap
 import support
-from hotswap import atomic_file
+from hotswap import atomic_file, cli
 from hotswap.rewriter import pipeline
 from support.trees import NEEDS_REWRITE, REFUSED, bundle, contents
 
@@ -157,6 +158,51 @@ def test_kill_leaves_whole_files_and_a_second_run_finishes(path, finished):
     assert left == finished | {"z": NEEDS_REWRITE, draft: NEW}
     subprocess.run([sys.executable, "-m", "hotswap", *arguments], check=True, capture_output=True)
     assert contents("in") == finished
+
+
+@pytest.mark.parametrize("command", ["rewrite", "extract"])
+def test_draft_of_a_killed_output_is_removed_by_the_next_run_and_that_of_a_live_one_is_not(command):
+    os.mkdir("out")
+    arguments = [command, "in/z", "-o", "out/z" if command == "rewrite" else "out"]
+    dying = "import os, hotswap.cli\nos.replace = lambda *_: os.kill(os.getpid(), 9)\nhotswap.cli.main()"
+    assert subprocess.run([sys.executable, "-c", dying, *arguments]).returncode == -signal.SIGKILL
+    (left,) = contents("out")
+    with atomic_file.AtomicFile("out/later") as draft:
+        draft.write([b"later"], like=None)
+        assert cli.run(arguments) == 0
+        draft.commit()
+    assert left not in contents("out")
+    assert set(contents("out").values()) == {b"later", NEW if command == "rewrite" else NEEDS_REWRITE}
+
+
+def test_draft_that_is_swept_before_it_is_locked_is_made_again(monkeypatch):
+    def swept_first(*arguments):
+        monkeypatch.setattr(fcntl, "flock", flock)
+        atomic_file.remove_stale("in")
+        flock(*arguments)
+
+    flock = fcntl.flock
+    monkeypatch.setattr(fcntl, "flock", swept_first)
+    assert cli.run(["rewrite", "in/z", "-o", "in/new"]) == 0
+    assert contents("in") == OLD_TREE | {"new": NEW}
+
+
+def test_draft_of_a_hard_link_is_not_swept(monkeypatch):
+    monkeypatch.setattr(atomic_file, "check_unchanged", lambda *_: atomic_file.remove_stale("in"))
+    atomic_file.link("in/z", "in/a.txt", os.stat("in/a.txt"))
+    assert os.path.samefile("in/z", "in/a.txt")
+
+
+def test_file_with_nothing_to_rewrite_that_is_replaced_during_the_run_fails(monkeypatch, capsys):
+    def upgrading(*arguments, real=pipeline.rewrite, **options):
+        os.replace("in/a.txt", "in/z")
+        return real(*arguments, **options)
+
+    Path("in/z").write_bytes(NEW)
+    monkeypatch.setattr(pipeline, "rewrite", upgrading)
+    assert cli.run(["rewrite", "in/z", "--in-place"]) == 2
+    assert "changed during the run" in capsys.readouterr().err
+    assert Path("in/z").read_bytes() == NEEDS_REWRITE
 
 
 def test_draft_of_a_running_process_is_not_removed():

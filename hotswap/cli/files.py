@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from hotswap import containers, lazy
-from hotswap.atomic_file import AtomicFile
+from hotswap.atomic_file import AtomicFile, check_unchanged, remove_stale
 from hotswap.errors import BadInput
 from hotswap.options import Options
 
@@ -51,6 +51,8 @@ def read(path: str) -> bytes:
 
 def _read(path: str) -> bytes:
     is_named = path != STANDARD_STREAM
+    if not is_named and sys.__stdin__ is None:
+        raise BadInput("standard input is closed")
     with open(path if is_named else STANDARD_INPUT, "rb", closefd=is_named) as file:
         status = os.fstat(file.fileno())
         if stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
@@ -141,13 +143,18 @@ def write(contents: Mapping[str, bytes | Parts], replaces: Mapping[str, os.stat_
     """Give each path its content. No file is replaced until all the contents are written.
 
     A symbolic link is followed. A device, a pipe or standard output is written to, never replaced.
-    A path in `replaces` must still be the file with that status.
+    A path in `replaces` must still be the file with that status, even if it has no new content.
     """
     parts = {path: [each] if isinstance(each, bytes) else each for path, each in contents.items()}
     streams = [path for path in parts if _is_stream(path)]
     drafts = {
         path: AtomicFile(os.path.realpath(path), replaces.get(path)) for path in parts if path not in streams
     }
+    for directory in {os.path.dirname(os.path.realpath(path)) for path in (*drafts, *replaces)}:
+        remove_stale(directory)
+    for path in replaces.keys() - drafts.keys():
+        with _accessing(path):
+            check_unchanged(os.path.realpath(path), replaces[path])
     with ExitStack() as stack:
         for path, draft in drafts.items():
             with _accessing(path):
@@ -185,6 +192,8 @@ def _status(path: str) -> os.stat_result | None:
 
 def _write_stream(path: str, parts: Parts) -> None:
     if is_standard_output(path):
+        if sys.__stdout__ is None:
+            raise BadInput("standard output is closed")
         # Opening it again by name would truncate a file that the shell opened for appending.
         sys.stdout.buffer.writelines(parts)
         sys.stdout.buffer.flush()

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any, NoReturn
 
 from hotswap import lazy
 from hotswap.errors import BadInput, Refused, RefusedSite, printable, unexpected
-from hotswap.tuning import tune
+from hotswap.tuning import STANDARD_ERROR, tune
 
 DONE, REFUSED, BAD_INPUT = 0, 1, 2
 # What a shell reports for a process that SIGINT or SIGPIPE ends.
@@ -36,15 +37,39 @@ class Parser(argparse.ArgumentParser):
         self.exit(BAD_INPUT, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
 
 
+class _Messages(io.FileIO):
+    """Standard error. A message that cannot be shown changes neither the work nor the exit status."""
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return len(data)
+
+
 def enter(run: Callable[[Sequence[str]], int]) -> int:
     """Call `run` on the command line of a process that does nothing else."""
     tune()
+    try:
+        _prepare_streams()
+        return run(sys.argv[1:])
+    except KeyboardInterrupt:
+        complain("interrupted")
+        return INTERRUPTED
+    finally:
+        # Python waits for threads at exit, where Ctrl-C would print a traceback.
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        _drop_unwritable_output()
+
+
+def _prepare_streams() -> None:
+    """Python leaves a closed stream as None, and `print` takes that for standard output."""
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        return run(sys.argv[1:])
-    finally:
-        _drop_unwritable_output()
+    messages = io.BufferedWriter(_Messages(STANDARD_ERROR, "w", closefd=False))
+    sys.stderr = io.TextIOWrapper(messages, sys.stdout.encoding, "backslashreplace", line_buffering=True)
 
 
 def guard(command: Callable[[], int]) -> int:

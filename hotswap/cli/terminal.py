@@ -27,7 +27,7 @@ class Column(NamedTuple):
 
 
 def is_terminal() -> bool:
-    return sys.stdout is not None and sys.stdout.isatty()
+    return sys.stdout.isatty()
 
 
 def console(stream: TextIO) -> Console:

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -64,3 +65,44 @@ def test_summary_stays_out_of_an_object_sent_to_standard_output():
     done = subprocess.run([*HOTSWAP, "rewrite", "in.co", "-o", "/dev/stdout"], capture_output=True)
     assert done.stdout == hotswap.rewrite(Path("in.co").read_bytes()).data
     assert b"rewrote 3 sites" in done.stderr
+
+
+def redirected(redirections, *arguments, program=HOTSWAP):
+    return subprocess.run(
+        ["sh", "-c", f'exec "$@" {redirections}', "sh", *program, *arguments], capture_output=True
+    )
+
+
+@pytest.mark.parametrize("streams", ["2>&-", ">&-", "<&- >&- 2>&-", "2>/dev/full"])
+def test_tree_is_rewritten_whatever_becomes_of_its_messages(streams):
+    os.mkdir("tree")
+    for name in ("in.co", "refused.co"):
+        os.link(name, f"tree/{name}")
+    done = redirected(streams, "rewrite", "tree", "-o", "out", "--report", "report.json")
+    assert (done.returncode, b"Traceback" in done.stderr) == (1, False)
+    assert Path("out/in.co").read_bytes() == hotswap.rewrite(Path("in.co").read_bytes()).data
+    assert json.loads(Path("report.json").read_text())
+
+
+@pytest.mark.parametrize("streams", ["2>&-", "2>/dev/full"])
+def test_summary_stays_out_of_an_object_without_standard_error(streams):
+    done = redirected(streams, "rewrite", "in.co", "-o", "-")
+    assert (done.returncode, done.stdout) == (0, hotswap.rewrite(Path("in.co").read_bytes()).data)
+
+
+@pytest.mark.parametrize(
+    ("streams", "source", "output", "message"),
+    [
+        (">&-", "in.co", "-", b"-: standard output is closed"),
+        (">&-", "in.co", "/dev/stdout", b"/dev/stdout: standard output is closed"),
+        ("<&-", "-", "out.co", b"-: standard input is closed"),
+    ],
+)
+def test_closed_stream_cannot_carry_an_object(streams, source, output, message):
+    done = redirected(streams, "rewrite", source, "-o", output)
+    assert (done.returncode, done.stderr) == (2, b"hotswap: " + message + b"\n")
+
+
+def test_no_file_takes_the_number_of_a_closed_stream():
+    probe = "import os, hotswap.cli.process as p; os._exit(p.enter(lambda _: os.open('in.co', os.O_RDONLY)))"
+    assert redirected("<&- >&- 2>&-", program=[sys.executable, "-c", probe]).returncode > 2

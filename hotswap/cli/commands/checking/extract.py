@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from hotswap import lazy
-from hotswap.atomic_file import AtomicFile
+from hotswap.atomic_file import AtomicFile, remove_stale
 from hotswap.cli import files, process
 from hotswap.errors import BadInput, printable
 
@@ -25,6 +25,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     if options.output in ("", files.STANDARD_STREAM):
         raise BadInput("the output must be a directory")
+    remove_stale(options.output)
     failures: list[str] = []
     number = 0
     for number, (path, place, contents) in enumerate(_objects(options.input, failures), 1):

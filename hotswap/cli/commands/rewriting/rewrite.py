@@ -54,8 +54,6 @@ def run(options: Namespace) -> int:
         return lazy.rewrite_tree.run(options, settings, output)
     replaces = {output: os.stat(output)} if options.in_place and os.path.exists(output) else {}
     data = files.read(options.input)
-    if options.in_place:
-        atomic_file.remove_stale(os.path.dirname(os.path.realpath(output)))
     try:
         with files.about(options.input), Progress("rewriting") as progress:
             result, unsupported, notes = _rewrite(options, settings, data, progress)
