@@ -13,7 +13,7 @@ import pytest
 
 from support import ROOT
 from support.requirements import require
-from support.rocr import Rocr
+from support.rocr import EXEC, SLICE_PADDING, Rocr
 
 RUNTIME = ROOT / "hotswap" / "runtime"
 CORE = [
@@ -168,3 +168,23 @@ def core(core_template, tmp_path):
 def rocr(tmp_path_factory):
     require("device", "library")
     return Rocr(tmp_path_factory.mktemp("rocr"))
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def load_objects(rocr, cache, tmp_path):
+    """Loads objects in the real runtime, under `hotswap exec` with these options."""
+
+    def run(*objects, options=(), **settings):
+        padding = SLICE_PADDING if "slice" in settings.get("reader", "") else b""
+        paths = [tmp_path / f"{index}.co" for index in range(len(objects))]
+        for path, data in zip(paths, objects, strict=True):
+            path.write_bytes(padding + data + padding)
+        defaults = {"prefix": [*EXEC, *options, "--"], "HOTSWAP_CACHE_DIR": cache}
+        return rocr.run(tmp_path, *paths, **defaults | settings)
+
+    return run

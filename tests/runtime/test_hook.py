@@ -17,29 +17,13 @@ from elftools.elf.elffile import ELFFile
 import hotswap
 import support
 from support.device import A0, B0
+from support.rocr import EXEC
 
-EXEC = [sys.executable, "-m", "hotswap", "exec"]
 INVALID_CODE_OBJECT = 0x1010
 NEEDS_PATCHES = support.fixture("gemm_fp8_16")
 REFUSAL = "v_cvt_scale_pk8_f16_fp8 v[4:7], v[0:1], v2 scale_sel:8\ns_endpgm"
 REFUSED = support.build(f".kernel zeroth\ns_endpgm\n.kernel another\n{REFUSAL}", strip=True)
 DIGEST = hashlib.sha256(REFUSED).hexdigest()[:16]
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture
-def load(rocr, cache, tmp_path):
-    def load(*objects, options=(), **settings):
-        paths = [tmp_path / f"{index}.co" for index in range(len(objects))]
-        for path, data in zip(paths, objects, strict=True):
-            path.write_bytes(data)
-        return rocr.run(tmp_path, *paths, prefix=[*EXEC, *options, "--"], HOTSWAP_CACHE_DIR=cache, **settings)
-
-    return load
 
 
 @pytest.fixture
@@ -59,11 +43,11 @@ def program(rocr, cache, tmp_path):
 # Readers
 
 
-def test_object_that_needs_at_most_its_marks_keeps_its_file_name(load, tmp_path):
+def test_object_that_needs_at_most_its_marks_keeps_its_file_name(load_objects, tmp_path):
     two_kernels = ".kernel one\ns_endpgm\n.kernel two\ns_endpgm"
     objects = [support.build(two_kernels, revision=revision) for revision in (None, "A0", "B0")]
     assert [hotswap.rewrite(data).changed for data in objects] == [False, False, True]
-    loads, err = load(*objects, hotswap.rewrite(NEEDS_PATCHES).data, NEEDS_PATCHES, reader="file")
+    loads, err = load_objects(*objects, hotswap.rewrite(NEEDS_PATCHES).data, NEEDS_PATCHES, reader="file")
     assert [load.uri for load in loads[:4]] == [(tmp_path / f"{index}.co").as_uri() for index in range(4)]
     assert loads[4].uri.startswith("memory://")
     assert err == ""
@@ -82,26 +66,26 @@ def test_failure_names_the_mapped_file_and_the_first_kernel(program, tmp_path):
     assert "set HOTSWAP_SAVE_FAILED" in done.stderr
 
 
-def test_kernel_name_stays_text(load):
-    err = load(REFUSED.replace(b"zeroth", b"%n\n\x1b[m")).err
+def test_kernel_name_stays_text(load_objects):
+    err = load_objects(REFUSED.replace(b"zeroth", b"%n\n\x1b[m")).err
     assert re.search(r"cannot load the object at 0x\w+ \(.*, first kernel %n\?\?\[m\):\n", err)
     assert "\x1b" not in err
 
 
-def test_failed_objects_are_saved_when_asked(load, tmp_path):
-    loads, err = load(REFUSED, REFUSED, support.build("s_endpgm"), HOTSWAP_SAVE_FAILED="saved")
+def test_failed_objects_are_saved_when_asked(load_objects, tmp_path):
+    loads, err = load_objects(REFUSED, REFUSED, support.build("s_endpgm"), HOTSWAP_SAVE_FAILED="saved")
     assert [load.status for load in loads] == [INVALID_CODE_OBJECT, INVALID_CODE_OBJECT, 0]
     assert {path.name: path.read_bytes() for path in tmp_path.glob("saved/*")} == {f"{DIGEST}.co": REFUSED}
     assert f"saved the object as {tmp_path}/saved/{DIGEST}.co\n" in err
 
 
-def test_failure_to_save_is_reported_with_the_first_failure(load):
-    (failed,), err = load(REFUSED, HOTSWAP_SAVE_FAILED="0.co")
+def test_failure_to_save_is_reported_with_the_first_failure(load_objects):
+    (failed,), err = load_objects(REFUSED, HOTSWAP_SAVE_FAILED="0.co")
     assert failed.status == INVALID_CODE_OBJECT
     assert re.search(r"(?s)v_cvt_scale_pk8_f16_fp8.*cannot save the object as .*: Not a directory", err)
 
 
-def test_damaged_object_is_named_without_a_kernel(load):
+def test_damaged_object_is_named_without_a_kernel(load_objects):
     """Each damaged copy points far outside itself."""
     (table,), (count,) = struct.unpack_from("<Q", REFUSED, 40), struct.unpack_from("<H", REFUSED, 60)
     headers = [table + 64 * index for index in range(count)]
@@ -109,7 +93,7 @@ def test_damaged_object_is_named_without_a_kernel(load):
     names = headers[REFUSED[symbols + 40]]
     fields = [40, symbols + 24, symbols + 32, symbols + 40, names + 24, names + 32]
     objects = [REFUSED[:field] + b"\xf0\xff\xff\xff" + REFUSED[field + 4 :] for field in fields]
-    loads, err = load(*objects, REFUSED[:64])
+    loads, err = load_objects(*objects, REFUSED[:64])
     assert [load.status for load in loads] == [INVALID_CODE_OBJECT] * 7
     assert (err.count("cannot load"), err.count("first kernel")) == (7, 0)
 
@@ -126,8 +110,8 @@ def test_report_b0_shows_b0_in_place_of_a0_alone(program, asker):
     assert program(asker, options=["--report-b0"], gpus=[A0, B0, 2]).stdout.split() == ["1", "1", "2"]
 
 
-def test_report_b0_still_rewrites_for_a0(load):
-    on_a0, on_b0 = load(NEEDS_PATCHES, options=["--report-b0"], gpus=[A0, B0]).loads
+def test_report_b0_still_rewrites_for_a0(load_objects):
+    on_a0, on_b0 = load_objects(NEEDS_PATCHES, options=["--report-b0"], gpus=[A0, B0]).loads
     original, rewritten = (
         ELFFile(io.BytesIO(data)).get_section_by_name(".text").data()
         for data in (NEEDS_PATCHES, hotswap.rewrite(NEEDS_PATCHES).data)
@@ -143,14 +127,14 @@ def test_program_that_drops_the_hook_is_warned(program, tools, warnings):
     assert program("set_tools", tools).stderr.count("took hotswap out of HSA_TOOLS_LIB") == warnings
 
 
-def test_miss_holds_up_no_other_load(program, load, tmp_path):
+def test_miss_holds_up_no_other_load(program, load_objects, tmp_path):
     python = tmp_path / "python"
     python.write_text(
         f'#!/bin/sh\ngate={shlex.quote(str(tmp_path / "gate"))}\n[ -p "$gate" ] && read line < "$gate"\n'
         f'exec {shlex.quote(sys.executable)} "$@"\n'
     )
     python.chmod(0o700)
-    load(NEEDS_PATCHES, HOTSWAP_PYTHON=python)
+    load_objects(NEEDS_PATCHES, HOTSWAP_PYTHON=python)
     (tmp_path / "new.co").write_bytes(support.build("s_endpgm", sgprs=40))
     os.mkfifo(tmp_path / "gate")
     done = program("load_during_a_miss", "new.co", "0.co", HOTSWAP_PYTHON=python, HOTSWAP_TIMEOUT="60")

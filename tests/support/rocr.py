@@ -2,9 +2,13 @@
 
 import json
 import subprocess
+import sys
 from typing import NamedTuple
 
 from support.device import A0, FLAGS, SOURCES, Device
+
+EXEC = [sys.executable, "-m", "hotswap", "exec"]
+SLICE_PADDING = bytes(100)  # what the host skips at each end of a file, to read a slice
 
 
 class Load(NamedTuple):
