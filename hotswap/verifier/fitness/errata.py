@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from hotswap.emulator.wave import Fault, Wave
 from hotswap.isa import M0, Code, Constant, Instruction, Sgpr, Unit, encode, opcode_mask
 from hotswap.isa.hardware import HW_REG_WAVE_MODE
-from hotswap.verifier.fitness.history import follows_nops, low_half_is_cleared, starts_wave
-from hotswap.verifier.reading.control import Control
+from hotswap.verifier.fitness.history import History, follows_nops, starts_wave
 from hotswap.verifier.reading.image import Kind
 from hotswap.verifier.reading.modes import register_field
 
@@ -43,7 +42,7 @@ class Erratum(NamedTuple):
     opcodes: str
     reason: str
     applies: Callable[[Instruction], bool] = lambda instruction: True
-    applies_at: Callable[[Control, int], bool] = lambda control, index: True
+    applies_at: Callable[[History, int], bool] = lambda history, index: True
     # For common opcodes: which of some instructions are worth decoding.
     sieve: Callable[[Code, Rows], NDArray[np.bool_]] | None = None
     # The opcodes whose replacements the states of `replacements/states.py` are known to exercise. Any other
@@ -72,21 +71,22 @@ def _may_name_base(code: Code, rows: Rows) -> NDArray[np.bool_]:
     return found
 
 
-def _writes_mode_without_nops(control: Control, index: int) -> bool:
+def _writes_mode_without_nops(history: History, index: int) -> bool:
+    control = history.control
     register, _ = register_field(control.image.words(index)[0])
     return register == HW_REG_WAVE_MODE and not (
         starts_wave(control, index) or follows_nops(control, index, 2)
     )
 
 
-def _may_multicast(control: Control, index: int) -> bool:
-    load = control.image.instruction(index)
+def _may_multicast(history: History, index: int) -> bool:
+    load = history.control.image.instruction(index)
     holder = load["vaddr1"] if load.name.startswith("tensor") else M0
-    return not isinstance(holder, Sgpr) or not low_half_is_cleared(control, index, holder.part(0))
+    return not isinstance(holder, Sgpr) or not history.low_half_is_cleared(index, holder.part(0))
 
 
-def _holds_jump_or_wait(control: Control, index: int) -> bool:
-    image = control.image
+def _holds_jump_or_wait(history: History, index: int) -> bool:
+    image = history.control.image
     members = range(index + 1, min(index + 2 + (image.words(index)[0] & 0x3F), len(image)))
     return any(image.kinds[each] != Kind.PLAIN or image.name(each).startswith("s_wait") for each in members)
 

@@ -5,10 +5,13 @@ must be widened, and each lone fence or write that may be a release must follow 
 """
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from operator import or_
 
 from hotswap.isa import opcode_mask
 from hotswap.isa.hardware import Scope
 from hotswap.verifier.fitness.history import just_before
+from hotswap.verifier.flow import Flow
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import Image
 from hotswap.verifier.reading.registers import waited_for
@@ -44,10 +47,11 @@ def weak_fences(old: Control, new: Control, runs: Iterable[tuple[int, int, int]]
         if before in signs and _is_bare_fence(new, index):
             reason = "it may be a fence that also releases, and on A0 needs a finished global_wb"
             yield failure_at(new.image, index, reason)
+    needs_own_write_back = Flow(partial(_may_follow_fence, new), or_)
     for index in new.reachable(WRITES):
         scope = _scope(new, index)
         if scope < Scope.DEV:
-            if not _is_buffer(new, index) or _shares_write_back(new, index):
+            if not _is_buffer(new, index) or not needs_own_write_back.at(index):
                 continue
             scope = Scope.SYS
         if not _follows_write_back(new, index, scope, frozenset({"storecnt", "xcnt"})):
@@ -99,19 +103,18 @@ def _is_bare_fence(control: Control, index: int) -> bool:
     )
 
 
-def _shares_write_back(control: Control, index: int) -> bool:
-    """Whether every path comes from another buffer write with no scope, and passes nothing like a fence."""
-    stack, seen = [index], set[int]()
-    while stack:
-        if (earlier := just_before(control, stack.pop())) is None:
-            return False
-        for each in earlier - seen:
-            seen.add(each)
-            is_write = _IS_WRITE[control.image.opcodes[each]]
-            if _MAY_BE_FENCE[control.image.opcodes[each]] or (
-                is_write and _scope(control, each) >= Scope.DEV
-            ):
-                return False
-            if not (is_write and _is_buffer(control, each)):
-                stack.append(each)
-    return True
+def _may_follow_fence(control: Control, index: int) -> tuple[bool, list[int]]:
+    """Whether something like a fence may run just before, and else the instructions to look behind.
+
+    A buffer write with no scope shares its write-back with the next, so a path ends there.
+    """
+    if (earlier := just_before(control, index)) is None:
+        return True, []
+    others = []
+    for each in earlier:
+        is_write = _IS_WRITE[control.image.opcodes[each]]
+        if _MAY_BE_FENCE[control.image.opcodes[each]] or (is_write and _scope(control, each) >= Scope.DEV):
+            return True, []
+        if not (is_write and _is_buffer(control, each)):
+            others.append(each)
+    return False, others

@@ -1,10 +1,12 @@
 """What is sure to have run before an instruction, on every path to it."""
 
+from functools import cache, partial
+from operator import or_
+
 from hotswap.isa import Constant, Instruction, Literal, Sgpr
+from hotswap.verifier.flow import Flow
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.image import decoded
-
-SEARCH_LIMIT = 1000  # instructions, back from a load to what clears its mask
 
 
 def just_before(control: Control, index: int) -> set[int] | None:
@@ -37,20 +39,28 @@ def follows_nops(control: Control, index: int, count: int) -> bool:
     )
 
 
-def low_half_is_cleared(control: Control, index: int, register: Sgpr) -> bool:
-    stack, seen = [index], set[int]()
-    while stack:
-        earlier = just_before(control, stack.pop())
-        if earlier is None or len(seen) > SEARCH_LIMIT:
-            return False
-        for each in earlier - seen:
-            seen.add(each)
-            instruction, effects = decoded(control.image.words(each))
+class History:
+    """Holds what has been solved, for the questions whose answers may lie any distance back."""
+
+    def __init__(self, control: Control) -> None:
+        self.control = control
+        self._uncleared = cache(lambda register: Flow(partial(self._may_be_uncleared, register), or_))
+
+    def low_half_is_cleared(self, index: int, register: Sgpr) -> bool:
+        return not self._uncleared(register).at(index)
+
+    def _may_be_uncleared(self, register: Sgpr, index: int) -> tuple[bool, list[int]]:
+        """Whether what runs just before shows that, and else the instructions that leave it open."""
+        if (earlier := just_before(self.control, index)) is None:
+            return True, []
+        others = []
+        for each in earlier:
+            instruction, effects = decoded(self.control.image.words(each))
             if not effects.scalar_writes & register.mask:
-                stack.append(each)
+                others.append(each)
             elif not clears_low_half(instruction):
-                return False
-    return True
+                return True, []
+        return False, others
 
 
 def clears_low_half(instruction: Instruction) -> bool:

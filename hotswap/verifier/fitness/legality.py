@@ -6,12 +6,13 @@ import numpy as np
 
 from hotswap.isa import opcode_mask
 from hotswap.verifier.fitness.errata import ERRATA
+from hotswap.verifier.fitness.history import History
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.verdict import Failure, failure_at
 
 
 def illegal_instructions(control: Control) -> Iterator[Failure]:
-    image = control.image
+    image, history = control.image, History(control)
     reachable = np.flatnonzero(np.frombuffer(control.visited, np.bool_))
     opcodes = image.code.opcodes[reachable]
     for erratum in ERRATA:
@@ -19,5 +20,5 @@ def illegal_instructions(control: Control) -> Iterator[Failure]:
         if erratum.sieve:
             suspects = suspects[erratum.sieve(image.code, suspects)]
         for index in suspects.tolist():
-            if erratum.applies(image.instruction(index)) and erratum.applies_at(control, index):
+            if erratum.applies(image.instruction(index)) and erratum.applies_at(history, index):
                 yield failure_at(image, index, erratum.reason)

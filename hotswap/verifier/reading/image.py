@@ -1,9 +1,10 @@
 """An object's code as numbered instructions. The verifier's own reading: it shares none of the rewriter's."""
 
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -149,6 +150,17 @@ class Image:
     def function_name(self, index: int) -> str:
         row = self.function_row(index)
         return self.object.functions.name(row) if row >= 0 else "code with no symbol"
+
+    def allocations(self, index: int) -> list[int]:
+        """The VGPRs of each kernel whose own code holds the instruction."""
+        return self._allocations.get(self.addresses[self.function_span(index).start], [])
+
+    @cached_property
+    def _allocations(self) -> dict[int, list[int]]:
+        kernels, found = self.object.kernels, defaultdict(list)
+        for entry, count in zip(kernels.entries.tolist(), kernels.allocated_vgprs.tolist(), strict=True):
+            found[entry].append(count)
+        return found
 
     def function_span(self, index: int) -> range:
         """The instructions of the function around one: as far as its size says, or else to the next."""

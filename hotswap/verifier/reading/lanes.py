@@ -6,11 +6,12 @@ first question reaches it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hotswap.isa import EXEC_LO
 from hotswap.isa.dataflow import lane_crossers, only_enables_lanes
+from hotswap.verifier.flow import Flow, witness
 from hotswap.verifier.reading.control import Control
 from hotswap.verifier.reading.modes import Settings
 
@@ -19,6 +20,9 @@ class Live(NamedTuple):
     active: int = 0
     inactive: int = 0
 
+    def joined(self, other: "Live") -> "Live":
+        return Live(self.active | other.active, self.inactive | other.inactive)
+
 
 class Lanes:
     def __init__(self, control: Control, settings: Settings, unseen: Callable[[int], int]) -> None:
@@ -26,13 +30,29 @@ class Lanes:
         self._control, self._settings, self._unseen = control, settings, unseen
         self._crosses = control.image.flags(lane_crossers())
         self._live: dict[int, Live] = {}  # before each instruction and hub
+        self._blocks = Flow[int, Live](
+            lambda node: (Live(), control.successors(node)), Live.joined, self._walk
+        )
+        self._readers: dict[int, dict[int, int]] = defaultdict(dict)  # by VGPR, then by instruction
 
     def before(self, index: int) -> Live:
         if index not in self._live:
-            self._solve(self._control.block_start(index))
+            self._blocks.at(self._control.block_start(index))
         return self._live[index]
 
-    def step(self, index: int, after: Live) -> Live:
+    def reader(self, start: int, vector: int) -> int:
+        """For a message: an instruction that reads one VGPR, which `before` has found live."""
+
+        def reads(index: int) -> bool:
+            return index < len(self._control.image) and bool(self._step(index, Live()).active & vector)
+
+        def onward(index: int) -> Sequence[int]:
+            following = reversed(self._control.edges.get(index, [index + 1]))
+            return [each for each in following if any(lanes & vector for lanes in self._live[each])]
+
+        return witness(start, reads, onward, self._readers[vector])
+
+    def _step(self, index: int, after: Live) -> Live:
         effects, unseen = self._settings.effects(index), self._unseen(index)
         active, inactive = after
         if effects.scalar_writes & EXEC_LO.mask:
@@ -42,34 +62,10 @@ class Lanes:
         active = active & ~(0 if unseen else effects.vector_kills) | effects.vector_reads | unseen
         return Live(active, inactive | unseen | (effects.vector_reads if self._crosses[index] else 0))
 
-    def _solve(self, start: int) -> None:
-        control, live = self._control, self._live
-        sources, found = defaultdict(list), [start]
-        live[start] = Live()
-        for node in found:
-            for successor in control.successors(node):
-                sources[successor].append(node)
-                if successor not in live:
-                    live[successor] = Live()
-                    found.append(successor)
-        # In sweeps from the end, so that a block is walked again only for each loop around it.
-        pending = set(found)
-        while pending:
-            for node in sorted(found, reverse=True):
-                if node in pending:
-                    pending.remove(node)
-                    if self._walk(node):
-                        pending.update(sources[node])
-
-    def _walk(self, node: int) -> bool:
-        """Whether what is live at the start of the node has grown."""
-        control, live = self._control, self._live
-        active = inactive = 0
-        for successor in control.successors(node):
-            active, inactive = active | live[successor].active, inactive | live[successor].inactive
-        known, state = live[node], Live(active, inactive)
-        if node < len(control.image):
-            for index in reversed(range(node, control.block_end(node))):
-                live[index] = state = self.step(index, state)
-        live[node] = state
-        return state != known
+    def _walk(self, node: int, live: Live) -> Live:
+        """From the end of a block to its start."""
+        if node < len(self._control.image):
+            for index in reversed(range(node, self._control.block_end(node))):
+                self._live[index] = live = self._step(index, live)
+        self._live[node] = live
+        return live

@@ -89,10 +89,9 @@ class Settings:
 
     def _uses_one_bank(self, function: range) -> bool:
         """A kernel's allocation shows it. Any other function shows it by selecting no bank."""
-        image, kernels = self._image, self._image.object.kernels
-        own = kernels.allocated_vgprs[kernels.entries == image.addresses[function.start]]
-        if len(own):
-            return bool(own.max() <= VGPR_BANK)
+        image = self._image
+        if own := image.allocations(function.start):
+            return max(own) <= VGPR_BANK
         return not any(image.name(i) == "s_set_vgpr_msb" and image.words(i)[0] & 0xFF for i in function)
 
     def _expert_written(self, index: int) -> Values | None:

@@ -1,11 +1,13 @@
-"""Searches the original program for reasons why a register may not be overwritten.
+"""Finds reasons in the original program why a register may not be overwritten.
 
 A set of registers is one integer: scalar selectors and SCC in the low 128 bits, physical VGPRs above them.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property, partial
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -23,10 +25,11 @@ from hotswap.isa.hardware import (
     VCC,
     VGPR_COUNT,
 )
+from hotswap.verifier.flow import Flow, witness
 from hotswap.verifier.reading.calls import Calls
 from hotswap.verifier.reading.control import Control
-from hotswap.verifier.reading.image import decoded
-from hotswap.verifier.reading.lanes import Lanes, Live
+from hotswap.verifier.reading.image import as_sequence, decoded
+from hotswap.verifier.reading.lanes import Lanes
 from hotswap.verifier.reading.modes import Settings
 
 NO_VECTOR_WAIT = 15  # as the count of va_vdst
@@ -114,11 +117,58 @@ def ends(instruction: Instruction, activity: Activity) -> bool:
     return any(levels.get(counter) == 0 for counter in activity.counters)
 
 
+def _lowest(registers: int) -> int:
+    return registers & -registers
+
+
+class _InUse:
+    """The registers that one activity may still be using, just after each instruction."""
+
+    def __init__(
+        self, control: Control, settings: Settings, activity: Activity, waits: NDArray[np.bool_]
+    ) -> None:
+        """`waits` marks the instructions that end the activity."""
+        self._control, self._settings, self._activity, self._waits = control, settings, activity, waits
+        self._members = activity.opcodes[control.image.code.opcodes]
+        # Nothing changes between one stop and the next.
+        self._stops = as_sequence(
+            np.flatnonzero(self._members | waits | np.frombuffer(control.leaders, np.bool_)[:-1])
+        )
+        self._flow = Flow[int, int](lambda stop: (self._own(stop), self._earlier(stop)), or_)
+        self._users: dict[int, dict[int, int]] = defaultdict(dict)  # by register, then by stop
+
+    def user(self, last: int, registers: int) -> int | None:
+        stop = self._stop(last)
+        if not (register := _lowest(self._flow.at(stop) & registers)):
+            return None
+        return witness(
+            stop,
+            lambda node: bool(self._own(node) & register),
+            lambda node: [each for each in self._earlier(node) if self._flow.at(each) & register],
+            self._users[register],
+        )
+
+    def _stop(self, index: int) -> int:
+        return index if index >= len(self._members) else self._stops[bisect_right(self._stops, index) - 1]
+
+    def _own(self, stop: int) -> int:
+        if stop >= len(self._members) or not self._members[stop]:
+            return 0
+        return (writes_of if self._activity.is_writing else reads_of)(self._settings.effects(stop))
+
+    def _earlier(self, stop: int) -> Iterable[int]:
+        is_hub = stop >= len(self._members)
+        if not is_hub and self._waits[stop]:
+            return ()
+        is_label = is_hub or self._control.leaders[stop]
+        return map(self._stop, self._control.predecessors(stop) if is_label else [stop - 1])
+
+
 class Registers:
     def __init__(self, control: Control, settings: Settings) -> None:
         self._control, self._settings, self._image = control, settings, control.image
-        self._dead: dict[int, int] = {}
-        self._quiet: list[dict[int, int]] = [{} for _ in ACTIVITIES]
+        self._scalar_readers = cache(self._readers_of_scalar)
+        self._in_use = cache(self._in_use_by)
         # What code that cannot be seen may read.
         self._unseen = {call: ARGUMENTS for call, callee in control.callees.items() if callee is None}
         self._public_returns = set(control.public_returns)
@@ -138,55 +188,49 @@ class Registers:
 
     def reader(self, start: int, registers: int, *, in_every_lane: bool = False) -> int | None:
         """An instruction that may read the value that one of the registers has just before `start`."""
-        found = self._scalar_reader(start, registers & SCALARS)
-        if found is not None or not (vectors := registers >> VECTORS):
-            return found
+        scalars, vectors = registers & SCALARS, registers >> VECTORS
+        while scalars:
+            if (found := self._scalar_readers(_lowest(scalars)).at(start)) < len(self._image):
+                return found
+            scalars &= scalars - 1
+        if not vectors:
+            return None
         inactive = vectors if in_every_lane and self._may_have_inactive_lanes(start) else 0
         if inactive and self._public_returns and self.calls.is_open(self.calls.row(start)):
             # A callee must keep the inactive lanes of every VGPR.
-            span = self._image.function_span(start)
-            return min(self._public_returns, key=lambda index: (index not in span, index))
+            returns = self._returns_in_order
+            return returns[bisect_left(returns, self._image.function_span(start).start) % len(returns)]
         live = self._lanes.before(start)
-        if live.active & vectors or live.inactive & inactive:
-            return self._vector_reader(start, live.active & vectors | live.inactive & inactive)
-        return None
+        vector = _lowest(live.active & vectors | live.inactive & inactive)
+        return self._lanes.reader(start, vector) if vector else None
 
-    def _scalar_reader(self, start: int, registers: int) -> int | None:
-        """What a search finds dead is remembered, so no block is searched in vain twice for one register."""
-        stack, seen = [(start, registers)], defaultdict[int, int](int)
-        while stack:
-            node, wanted = stack.pop()
-            wanted &= ~seen[node] & ~self._dead.get(node, 0)
-            if not wanted:
-                continue
-            seen[node] |= wanted
-            end = self._control.block_end(node) if node < len(self._image) else node
-            for index, effects in self._touching(node, end, wanted):
-                if self._image.name(index) == "s_barrier_signal_isfirst":
-                    effects = _passing_scc(effects)
-                if (effects.scalar_reads | self._unseen.get(index, 0)) & wanted:
-                    return index
-                if index not in self._unseen or self._image.is_special[index]:
-                    wanted &= ~effects.scalar_writes
-                if not wanted:
-                    break
-            else:
-                stack += [(successor, wanted) for successor in self._control.successors(node)]
-        for node, wanted in seen.items():
-            self._dead[node] = self._dead.get(node, 0) | wanted
-        return None
+    def _readers_of_scalar(self, register: int) -> Flow[int, int]:
+        """For each node, the lowest instruction that may read the register, or else the image's length."""
+        column, bit = divmod(register.bit_length() - 1, 64)
+        naming = np.flatnonzero(self._named[:, column] & np.uint64(1 << bit))
+        stops = as_sequence(np.append(naming, len(self._image)))
+        return Flow(partial(self._first_use, register, stops), min)
 
-    def _vector_reader(self, start: int, vectors: int) -> int:
-        """For a message: the nearest instruction that reads any of some VGPRs that are known to be live."""
-        control, nodes, seen = self._control, [start], {start}
-        for node in nodes:
-            for index in range(node, control.block_end(node) if node < len(self._image) else node):
-                if self._lanes.step(index, Live()).active & vectors:
-                    return index
-            fresh = [successor for successor in control.successors(node) if successor not in seen]
-            seen.update(fresh)
-            nodes += fresh
-        return start
+    def _first_use(self, register: int, stops: Sequence[int], node: int) -> tuple[int, Sequence[int]]:
+        """The reader within the rest of a block, or else where the value goes on to."""
+        nothing = len(self._image)
+        if node >= nothing:
+            return nothing, self._control.successors(node)
+        index, end = stops[bisect_left(stops, node)], self._control.block_end(node)
+        if index >= end:
+            return nothing, self._control.successors(node)
+        effects = self._settings.effects(index)
+        if self._image.name(index) == "s_barrier_signal_isfirst":
+            effects = _passing_scc(effects)
+        if (effects.scalar_reads | self._unseen.get(index, 0)) & register:
+            return index, ()
+        if effects.scalar_writes & register and (index not in self._unseen or self._image.is_special[index]):
+            return nothing, ()
+        return nothing, [index + 1] if index + 1 < end else self._control.successors(node)
+
+    @cached_property
+    def _returns_in_order(self) -> list[int]:
+        return sorted(self._public_returns)
 
     @cached_property
     def _lanes(self) -> Lanes:
@@ -198,65 +242,34 @@ class Registers:
 
     def user(self, lasts: list[int], registers: int, kind: int) -> int | None:
         """An instruction that may, just after one of `lasts`, still be using a register for an activity."""
-        activity, quiet, control = ACTIVITIES[kind], self._quiet[kind], self._control
-        stack, seen = list(lasts), set()
-        while stack:
-            last = stack.pop()
-            if last in seen or not registers & ~quiet.get(last, 0):
-                continue
-            seen.add(last)
-            first = control.block_start(last) if last < len(self._image) else last
-            wait = self._ending_waits[kind].rfind(1, first, last + 1)
-            for index, effects in self._touching(
-                max(first, wait), min(last + 1, len(self._image)), registers
-            ):
-                used = writes_of(effects) if activity.is_writing else reads_of(effects)
-                if used & registers and activity.opcodes[self._image.opcodes[index]]:
-                    return index
-            if wait < 0:
-                stack += control.predecessors(first)
-        for last in seen:
-            quiet[last] = quiet.get(last, 0) | registers
-        return None
+        in_use = self._in_use(kind)
+        return next((found for last in lasts if (found := in_use.user(last, registers)) is not None), None)
 
-    def _touching(self, first: int, end: int, registers: int) -> Iterator[tuple[int, Effects]]:
-        """At least those instructions of one block that name any of the registers."""
-        if first >= end:
-            return
-        found: range | list[int] = range(first, end)
-        if not registers & ALL_VECTORS:
-            if not self._by_block[self._control.block_start(first)] & registers:
-                return
-            halves = np.array([registers & (1 << 64) - 1, registers >> 64], np.uint64)
-            found = (first + np.flatnonzero((self._named[first:end] & halves).any(axis=1))).tolist()
-        for index in found:
-            yield index, self._settings.effects(index)
+    def _in_use_by(self, kind: int) -> _InUse:
+        return _InUse(self._control, self._settings, ACTIVITIES[kind], self._ending_waits[kind])
 
     def _reachable_by_index(self, index: int) -> int:
         """A relative move may name any register that its kernel had, and a function's kernel may be any."""
-        image, kernels = self._image, self._image.object.kernels
+        image = self._image
         if image.name(index).startswith("s_"):
             return EVERY_SGPR
-        own = self._allocations(index)
-        return (
-            1 << int((own if len(own) else kernels.allocated_vgprs).min(initial=VGPR_COUNT))
-        ) - 1 << VECTORS
+        count = min(image.allocations(index) or [self._allocation_range[0]])
+        return (1 << count) - 1 << VECTORS
 
     def _reachable_by_jump(self, index: int) -> int:
         """Wherever a kernel jumps, it has only the VGPRs that it was allocated."""
-        own, jump = self._allocations(index), self._image.instruction(index)
-        if not len(own) and jump.name == "s_set_pc_i64" and jump.operands[0] not in self._links:
+        own, jump = self._image.allocations(index), self._image.instruction(index)
+        if not own and jump.name == "s_set_pc_i64" and jump.operands[0] not in self._links:
             return ARGUMENTS | PRESERVED  # if it leaves its function, it is a tail call
-        if not len(own) and not self.calls.is_open(self.calls.row(index)):
-            own = self._image.object.kernels.allocated_vgprs
-        return ORDINARY & (1 << VECTORS + int(own.max() if len(own) else VGPR_COUNT)) - 1
+        if not own and not self.calls.is_open(self.calls.row(index)):
+            own = self._allocation_range
+        return ORDINARY & (1 << VECTORS + max(own, default=VGPR_COUNT)) - 1
 
-    def _allocations(self, index: int) -> NDArray[np.int64]:
-        """Of the kernels whose own code holds the instruction."""
-        image, kernels = self._image, self._image.object.kernels
-        entry = image.addresses[image.function_span(index).start]
-        own: NDArray[np.int64] = kernels.allocated_vgprs[kernels.entries == entry]
-        return own
+    @cached_property
+    def _allocation_range(self) -> list[int]:
+        """The fewest and the most VGPRs that a kernel has."""
+        counts = self._image.object.kernels.allocated_vgprs.tolist() or [VGPR_COUNT]
+        return [min(counts), max(counts)]
 
     def _may_have_inactive_lanes(self, index: int) -> bool:
         span = self._image.function_span(index)
@@ -275,13 +288,7 @@ class Registers:
         return named
 
     @cached_property
-    def _by_block(self) -> dict[int, int]:
-        firsts = np.flatnonzero(np.frombuffer(self._control.leaders, np.bool_)[:-1])
-        sets = [low | high << 64 for low, high in np.bitwise_or.reduceat(self._named, firsts).tolist()]
-        return dict(zip(firsts.tolist(), sets, strict=True))
-
-    @cached_property
-    def _ending_waits(self) -> list[bytes]:
+    def _ending_waits(self) -> NDArray[np.bool_]:
         code = self._image.code
         waits = np.flatnonzero(opcode_mask("s_wait_.*")[code.opcodes])
         _, examples, kinds = np.unique(code.words[code.starts[waits]], return_index=True, return_inverse=True)
@@ -291,4 +298,4 @@ class Registers:
             row[waits] = np.array([ends(instruction, activity) for instruction in instructions], np.bool_)[
                 kinds
             ]
-        return [row.tobytes() for row in flags]
+        return flags

@@ -7,16 +7,24 @@ callee-saved SGPRs.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from operator import or_
+from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, RETURN_ADDRESS
+from hotswap.verifier.flow import Flow
 from hotswap.verifier.reading.copies import Lane, Place, halves
 from hotswap.verifier.reading.image import Kind
 
 if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
 
-State = tuple[int, Place]  # a place, just before an instruction
+
+class State(NamedTuple):
+    """What a place holds just before an instruction."""
+
+    before: int
+    place: Place
+    is_ahead: bool = False  # or else whatever a callee may write to it, from there until it returns
 
 
 class Returns:
@@ -34,24 +42,18 @@ class Returns:
         for label in (0, *self._into, *control.functions, *control.taken, *self._links):
             if label is not None:
                 self._is_label[label] = 1
-        self._shown: set[State] = set()
-        self._known_writers: dict[State, list[int]] = {}
+        self._is_stray = Flow(self._visit, or_)
 
     def is_return(self, jump: int) -> bool:
         pair = halves(self._image.instruction(jump).operands[0])
         if self._image.kinds[jump] != Kind.SET_PC or not pair:
             return False
-        stack: list[State] = [(jump, half) for half in pair]
-        seen = set(stack)
-        while stack:
-            for state in self._sources(*stack.pop()):
-                if state is None:
-                    return False
-                if state not in seen and state not in self._shown:
-                    seen.add(state)
-                    stack.append(state)
-        self._shown |= seen
-        return True
+        return not any(self._is_stray.at(State(jump, half)) for half in pair)
+
+    def _visit(self, state: State) -> tuple[bool, list[State]]:
+        found = list((self._writes_ahead if state.is_ahead else self._sources)(state.before, state.place))
+        sources = [each for each in found if each is not None]
+        return (False, sources) if len(sources) == len(found) else (True, [])
 
     def _sources(self, index: int, place: Place) -> Iterator[State | None]:
         """Where the value comes from. None stands for anything but a call."""
@@ -74,16 +76,15 @@ class Returns:
             if copies.writes(each, place):
                 yield from self._written_by(each, place)
                 continue
-            yield each, place
+            yield State(each, place)
             if (callee := control.callees.get(each)) is not None and not self._is_kept(each, place):
-                for writer in self._writers(callee, place):
-                    yield from self._written_by(writer, place)
+                yield State(callee, place, is_ahead=True)
 
     def _written_by(self, index: int, place: Place) -> Iterator[State | None]:
         if index in self._control.callees and self._is_usual(index):
             return
         sources = [source for source, target in self._copies.moves(index) if target == place]
-        yield from ((index, source) for source in sources)
+        yield from (State(index, source) for source in sources)
         if len(sources) < (2 if "cselect" in self._image.name(index) else 1):
             yield None
 
@@ -93,15 +94,12 @@ class Returns:
     def _is_kept(self, call: int, place: Place) -> bool:
         return isinstance(place, Lane) or (self._is_usual(call) and bool(CALLEE_SAVED_SGPRS >> place & 1))
 
-    def _writers(self, callee: int, place: Place) -> list[int]:
-        """The instructions that may write the place before the callee returns."""
-        if (callee, place) not in self._known_writers:
-            control, stack, seen = self._control, [callee], set()
-            while stack:
-                index = self._copies.stops(place).find(1, stack.pop())
-                if index not in seen:
-                    seen.add(index)
-                    stack += control.edges.get(index, [index + 1])
-                    stack += [index + 1] if index in control.callees else []
-            self._known_writers[callee, place] = [each for each in seen if self._copies.writes(each, place)]
-        return self._known_writers[callee, place]
+    def _writes_ahead(self, start: int, place: Place) -> Iterator[State | None]:
+        control, index = self._control, self._copies.stops(place).find(1, start)
+        if self._copies.writes(index, place):
+            yield from self._written_by(index, place)
+        following = [
+            *control.edges.get(index, [index + 1]),
+            *([index + 1] if index in control.callees else []),
+        ]
+        yield from (State(each, place, is_ahead=True) for each in following)
