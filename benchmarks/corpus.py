@@ -21,17 +21,16 @@ from typing import NamedTuple
 
 OBJDUMP = "llvm-objdump-22"
 
-# What `hotswap rewrite` does, for many files: arguments are the output directory, then the inputs.
+# A user's own script, which tunes nothing. Arguments are the output directory, then the inputs.
 REWRITE_ALL = """
 import os, sys
-from hotswap import tuning
-from hotswap.cli import files
-tuning.tune()
 import hotswap
 for number, path in enumerate(sys.argv[2:]):
     try:
-        output = os.devnull if sys.argv[1] == os.devnull else f"{sys.argv[1]}/{number}.co"
-        files.write({output: hotswap.rewrite(files.read(path)).data})
+        with open(path, "rb") as file:
+            result = hotswap.rewrite(file.read())
+        with open(os.devnull if sys.argv[1] == os.devnull else f"{sys.argv[1]}/{number}.co", "wb") as file:
+            file.write(result.data)
     except hotswap.Error as error:
         sys.exit(f"{path}: {str(error).splitlines()[0]}")
 """

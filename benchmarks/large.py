@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time `hotswap rewrite` on one very large object made of a corpus's kernels, and find its peak memory."""
+"""Time `hotswap.rewrite` on one very large object made of a corpus's kernels, and find its peak memory."""
 
 import argparse
 import os
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import generated
-from corpus import compare, parse
+from corpus import REWRITE_ALL, compare, parse
 
 
 def peak_bytes(command: list[str | Path]) -> int:
@@ -23,23 +23,18 @@ def peak_bytes(command: list[str | Path]) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=225, help="default: %(default)s")
+    parser.add_argument("--at-most", type=float, metavar="RATIO", help="exit with 1 above this memory ratio")
     options, inputs = parse(parser)
     with tempfile.TemporaryDirectory() as directory:
         source = generated.like_corpus(inputs, options.megabytes * 10**6, Path(directory, "note"))
         path = generated.assemble(source, Path(directory, "large.co"))
-        command: list[str | Path] = [
-            sys.executable,
-            "-m",
-            "hotswap",
-            "rewrite",
-            path,
-            "-o",
-            os.devnull,
-        ]
+        command: list[str | Path] = [sys.executable, "-c", REWRITE_ALL, os.devnull, path]
         ours, theirs = compare("hotswap rewrite", command, [path], options.rounds)
         size, peak = os.path.getsize(path), peak_bytes(command)
     print(f"{'times as fast':<20}{theirs.wall / ours.wall:>10.2f}{theirs.cpu / ours.cpu:>10.2f}")
     print(f"{size:,} bytes; peak memory {peak:,} bytes, {peak / size:.1f} times the file")
+    if options.at_most and peak / size > options.at_most:
+        sys.exit(f"above the target of {options.at_most:g}")
 
 
 if __name__ == "__main__":

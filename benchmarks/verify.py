@@ -12,16 +12,14 @@ from pathlib import Path
 
 from corpus import REWRITE_ALL, compare, measure, parse
 
-# Arguments are the directory of rewritten objects, then the originals.
+# A user's own script. Arguments are the directory of rewritten objects, then the originals.
 VERIFY_ALL = """
 import sys
-from hotswap import tuning
-from hotswap.cli import files
-tuning.tune()
 import hotswap
 sites = 0
 for number, path in enumerate(sys.argv[2:]):
-    found = hotswap.verify(files.read(path), files.read(f"{sys.argv[1]}/{number}.co"))
+    with open(path, "rb") as original, open(f"{sys.argv[1]}/{number}.co", "rb") as rewritten:
+        found = hotswap.verify(original.read(), rewritten.read())
     if not found.ok:
         sys.exit(f"{path}: {(found.failures + found.unchecked)[0]}")
     sites += found.sites
