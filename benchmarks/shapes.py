@@ -121,11 +121,9 @@ def branches_at_their_limit(count: int) -> list[str]:
     """Overlapping branches that only just reach, until the sites that they pass over grow."""
     spacing = 128
     passed = BRANCH_REACH // spacing
-    steps = (
-        f".Lstep{number}:\ns_cbranch_scc1 .Lstep{min(number + passed, count)}\n{SITE}\n{_filler(spacing - 4)}"
-        for number in range(count)
-    )
-    return _kernel(*steps, f".Lstep{count}:")
+    targets = (step + passed if step + passed < count else max(step - passed, 0) for step in range(count))
+    work = f"{SITE}\n{_filler(spacing - 4)}"
+    return _kernel(*(f".Lstep{step}:\ns_cbranch_scc1 .Lstep{to}\n{work}" for step, to in enumerate(targets)))
 
 
 def nested_loops(count: int) -> list[str]:

@@ -65,3 +65,9 @@ def find(haystack: Indices, needles: Indices) -> Indices:
         return np.full(len(needles), -1)
     nearest = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
     return np.where(haystack[nearest] == needles, nearest, -1)
+
+
+def common(one: Indices, other: Indices) -> Indices:
+    """What two sorted arrays share, in time that grows with the shorter."""
+    shorter, longer = sorted((one, other), key=len)
+    return shorter[find(longer, shorter) >= 0] if len(shorter) else shorter

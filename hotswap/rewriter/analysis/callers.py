@@ -9,31 +9,17 @@ import numpy as np
 from hotswap.isa.hardware import (
     ARGUMENT_VGPRS,
     KERNEL_TWIN_PREFIX,
-    RETURN_ADDRESS,
     VGPR_BLOCK,
     VGPR_COUNT,
     result_vgprs,
 )
-from hotswap.rewriter.analysis.control.transfers import Transfer
-from hotswap.rewriter.analysis.dataflow import solve
 from hotswap.rewriter.analysis.graph import Graph
-from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices
+from hotswap.rewriter.arrays import Indices, common, distinct, find
+from hotswap.rewriter.propagation import solve
 
 
 def below(count: int) -> int:
     return (1 << count) - 1
-
-
-def is_tail_call(graph: Graph, jumps: Indices) -> Flags:
-    """Of computed jumps: whether each, if it leaves its function, goes to the start of another."""
-    flow = graph.flow
-    links = distinct(
-        flow.code.sdst(flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)).astype(np.int64),
-        indices([RETURN_ADDRESS.index]),
-    )
-    in_kernel = flow.functions.is_kernel[flow.functions.of(jumps)]
-    found: Flags = (flow.kinds[jumps] == Transfer.SET_PC) & ~in_kernel
-    return found & ~np.isin(flow.code.ssrc0(jumps), links)
 
 
 def _spread(edges: list[list[int]], seeds: list[int]) -> list[int]:
@@ -50,14 +36,13 @@ class Callers:
         names: list[int] = members.tolist()
 
         def rows(found: Indices) -> list[int]:
-            own = found[find(instructions, found) >= 0]
-            numbers: list[int] = find(members, functions.of(own)).tolist()
+            numbers: list[int] = find(members, functions.of(found)).tolist()
             return numbers
 
-        is_own = (flow.sources >= instructions[0]) & (flow.sources <= instructions[-1])
+        edges = flow.sources.searchsorted(common(instructions, flow.sources))
         lasts = functions.ends[members] - 1
         lasts = lasts[flow.falls[lasts]]
-        sources, targets = np.append(flow.sources[is_own], lasts), np.append(flow.targets[is_own], lasts + 1)
+        sources, targets = np.append(flow.sources[edges], lasts), np.append(flow.targets[edges], lasts + 1)
         inside = (find(instructions, sources) >= 0) & (find(instructions, targets) >= 0)
         callees: list[list[int]] = [[] for _ in names]
         callers: list[list[int]] = [[] for _ in names]
@@ -66,14 +51,15 @@ class Callers:
             callers[callee].append(caller)
 
         # One more node stands for every pointer.
-        public, by_pointer = rows(graph.public), set(rows(graph.indirect_calls))
+        public = rows(common(instructions, graph.public))
+        by_pointer = set(rows(common(instructions, graph.indirect_calls)))
         reaches = [each + [len(names)] * (row in by_pointer) for row, each in enumerate(callees)] + [public]
         is_run = _spread(reaches, [*functions.is_kernel[members].tolist(), 0])
 
         needs = _spread(callers, [needed[name] | ARGUMENT_VGPRS for name in names])
         blocks = [below(-(-need.bit_length() // VGPR_BLOCK) * VGPR_BLOCK) for need in needs]
         lacking = [0] * len(reaches)
-        unrun = [row for row in rows(flow.taken) if not is_run[row]]
+        unrun = [row for row in rows(common(instructions, flow.taken)) if not is_run[row]]
         for row in [*unrun, *np.flatnonzero(functions.is_exported[members]).tolist()]:
             lacking[row] = ~blocks[row]
         lacking = _spread(reaches, lacking)

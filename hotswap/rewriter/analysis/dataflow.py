@@ -1,36 +1,13 @@
 """Solves bit-set problems over one family, forwards or backwards."""
 
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
 
 from hotswap.rewriter.analysis.graph import Family
 from hotswap.rewriter.arrays import Indices
-
-
-def solve(
-    edges: list[list[int]], gains: Sequence[int], keeps: Sequence[int], seeds: Sequence[int]
-) -> list[int]:
-    """The least sets at the nodes' inputs, when each passes `input & keep | gain` along its edges."""
-    inputs = list(seeds)
-    # Most edges lead the same way, and a first sweep in that direction settles nearly everything.
-    upward = sum(target > node for node, targets in enumerate(edges) for target in targets)
-    is_upward = 2 * upward >= sum(map(len, edges))
-    queue = deque(range(len(edges)) if is_upward else reversed(range(len(edges))))
-    is_queued = [True] * len(edges)
-    while queue:
-        node = queue.popleft()
-        is_queued[node] = False
-        output = inputs[node] & keeps[node] | gains[node]
-        for target in edges[node]:
-            if output & ~inputs[target]:
-                inputs[target] |= output
-                if not is_queued[target]:
-                    is_queued[target] = True
-                    queue.appendleft(target)
-    return inputs
+from hotswap.rewriter.propagation import closure, solve
 
 
 class Dataflow:
@@ -94,7 +71,7 @@ class Search:
         if (first := self._first(block, index + 1)) is not None:
             return first
         if block not in self._from_end:
-            self._from_end[block] = self._explore(block)
+            self._explore(block)
         return self._from_end[block]
 
     def _first(self, node: int, start: int | None = None) -> bool | None:
@@ -107,18 +84,20 @@ class Search:
         )
         return bool(self._is_wanted[event]) if is_within else None
 
-    def _explore(self, block: int) -> bool:
-        came_from, stack = {block: block}, [block]
+    def _explore(self, block: int) -> None:
+        """Settles every node on the way to the first events, so that none is explored twice."""
+        earlier: dict[int, list[int]] = {block: []}
+        finders, stack = [], [block]
         while stack:
             node = stack.pop()
             for successor in self._family.successors[node]:
                 first = self._first(successor)
-                if self._from_end.get(successor) if first is None else first:
-                    while node != block:
-                        self._from_end[node], node = True, came_from[node]
-                    return True
-                if first is None and successor not in came_from and successor not in self._from_end:
-                    came_from[successor] = node
-                    stack.append(successor)
-        self._from_end.update(dict.fromkeys(came_from, False))
-        return False
+                answer = self._from_end.get(successor) if first is None else first
+                if answer:
+                    finders.append(node)
+                elif answer is None:
+                    if successor not in earlier:
+                        stack.append(successor)
+                    earlier.setdefault(successor, []).append(node)
+        found = closure(finders, earlier.__getitem__)
+        self._from_end.update({node: node in found for node in earlier})

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hotswap.isa.hardware import RETURN_ADDRESS
 from hotswap.rewriter.analysis.control.flow import Flow
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices, ranges
+from hotswap.rewriter.propagation import closure
 
 
 class Family(NamedTuple):
@@ -19,6 +21,14 @@ class Family(NamedTuple):
     instructions: Indices
     successors: list[list[int]]
     predecessors: list[list[int]]
+
+
+class ComputedJumps(NamedTuple):
+    """The jumps of unknown destination that are no returns."""
+
+    tail_calls: Indices  # if one of these leaves its function, it goes to the start of another
+    in_kernels: Indices
+    others: Indices
 
 
 class Graph:
@@ -72,6 +82,32 @@ class Graph:
         """The transfers that may lead to code outside the object."""
         lost = self.returns[~flagged(self._sources, len(self))[self.block_of(self.returns)]]
         return distinct(self.indirect_calls, self.public_returns, lost)
+
+    @cached_property
+    def computed_jumps(self) -> ComputedJumps:
+        flow = self.flow
+        jumps = indices(self.returns[~flow.is_return(self.returns)])
+        links = np.append(flow.code.sdst(flow.of_kind(Transfer.CALL, Transfer.SWAP_PC)), RETURN_ADDRESS.index)
+        in_kernel = flow.functions.is_kernel[flow.functions.of(jumps)]
+        is_call = (
+            (flow.kinds[jumps] == Transfer.SET_PC) & ~in_kernel & ~np.isin(flow.code.ssrc0(jumps), links)
+        )
+        return ComputedJumps(jumps[is_call], jumps[in_kernel], jumps[~is_call & ~in_kernel])
+
+    @cached_property
+    def kernels_of_family(self) -> dict[int, list[int]]:
+        """Their rows, for each family that has any."""
+        rows: dict[int, list[int]] = {}
+        for row, family in enumerate(self.family_of_function[self.flow.functions.of_kernels].tolist()):
+            rows.setdefault(family, []).append(row)
+        return rows
+
+    @cached_property
+    def least_allocation_of_jumpers(self) -> list[tuple[int, int]]:
+        """For each family with a kernel and a computed jump, in order: the fewest VGPRs, and its name."""
+        allocated, rows = self.flow.object.kernels.allocated_vgprs, self.kernels_of_family
+        families = rows.keys() & self.family_of(np.concatenate(self.computed_jumps)).tolist()
+        return sorted((int(allocated[rows[family]].min()), family) for family in families)
 
     @cached_property
     def family_of_function(self) -> Indices:
@@ -137,6 +173,31 @@ class Graph:
             blocks.setdefault(function, []).append(block)
         return blocks
 
+    def _link_returns(
+        self, resumed: dict[int, list[int]], within: list[list[int]], returns: set[int]
+    ) -> None:
+        """Give each callee a hub, which leads from its returns to the blocks at which its callers resume.
+
+        Code that another callee or function runs on into has a hub too, and is not searched again.
+        """
+        earlier: dict[int, list[int]] = {block: [] for block in closure(resumed, within.__getitem__)}
+        owners = self.flow.functions.of(self.firsts).tolist()
+        shared = set()
+        for block in earlier:
+            for successor in within[block]:
+                earlier[successor].append(block)
+                if owners[successor] != owners[block]:
+                    shared.add(successor)
+        may_return = closure(returns & earlier.keys(), earlier.__getitem__)
+        entries = [block for block in (*resumed, *sorted(shared - resumed.keys())) if block in may_return]
+        hubs = {entry: hub for hub, entry in enumerate(entries, len(self))}
+        for entry, hub in hubs.items():
+            own = closure([entry], lambda block: (each for each in within[block] if each not in hubs))
+            onward = {hubs[each] for block in own for each in within[block] if each in hubs} - {hub}
+            self._hub_functions.append(owners[entry])
+            self._extra_edges += [(source, hub) for source in sorted(own & returns | onward)]
+            self._extra_edges += [(hub, target) for target in resumed.get(entry, ())]
+
     def _link_calls(self, calls: Indices, callees: Indices, returning: Indices) -> None:
         """Join each return to the instructions after the calls that can lead to it."""
         flow = self.flow
@@ -149,26 +210,18 @@ class Graph:
             within[block].append(block + 1)
         is_return, is_returning = set(self.block_of(self.returns).tolist()), set(returning.tolist())
 
-        def returns_from(entries: list[int]) -> list[int]:
-            seen, stack = set(entries), list(entries)
-            while stack:
-                fresh = set(within[stack.pop()]) - seen
-                seen |= fresh
-                stack += fresh
-            return sorted(seen & is_return)
-
         def continuations(blocks: Iterable[int]) -> list[int]:
             return [block + 1 for block in blocks if block in is_returning]
 
         callers: dict[int, list[int]] = {}
         for call, callee in np.stack([self.block_of(calls), self.block_of(callees)], 1).tolist():
             callers.setdefault(callee, []).append(call)
-        for callee, blocks in callers.items():
-            self._hub(returns_from([callee]), continuations(blocks))
+        resumed = {callee: found for callee, blocks in callers.items() if (found := continuations(blocks))}
+        self._link_returns(resumed, within, is_return)
 
         indirect = self.block_of(self.indirect_calls).tolist()
         public = self.block_of(self.public).tolist()
-        public_returns = returns_from(public)
+        public_returns = sorted(closure(public, within.__getitem__) & is_return)
         self._hub(indirect, public)
         self._hub(public_returns, continuations(indirect))
         # The callee may be in another object, and then comes back as the calling convention says.

@@ -12,9 +12,9 @@ import numpy as np
 from hotswap.isa import Code, opcode_mask
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, HW_REG_WAVE_SCHED_MODE, VGPR_BANK
 from hotswap.rewriter.analysis.control.flow import Flow
-from hotswap.rewriter.analysis.dataflow import solve
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, flagged, indices
+from hotswap.rewriter.propagation import solve
 
 MODE_ZERO = 0xFF00
 ANY_MODE = 0xFFFF

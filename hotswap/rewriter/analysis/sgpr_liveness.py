@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 
 from hotswap.isa import SCC_BIT, UNITS, Unit, opcode_mask, scalar_effects
 from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, FLAT_SCRATCH_SGPRS, VCC
-from hotswap.rewriter.analysis.callers import is_tail_call
 from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
-from hotswap.rewriter.arrays import Indices, distinct, find, indices
+from hotswap.rewriter.arrays import Indices, common, distinct, find, indices
 
 TRACKED = EVERY_SGPR | VCC.mask | 1 << SCC_BIT
 USABLE = (EVERY_SGPR | VCC.mask) & ~FLAT_SCRATCH_SGPRS.mask
@@ -78,7 +77,7 @@ class Scalars:
         """Every register that the family touches. The others are free throughout it."""
         if family not in self._named:
             _, reads, writes = self._accesses(family)
-            is_open = len(self._exported) and family in self._graph.family_of(self._exported)
+            is_open = family in self._open_families
             self._named[family] = TRACKED if is_open else _union(reads) | _union(writes)
         return self._named[family]
 
@@ -102,7 +101,7 @@ class Scalars:
             ):
                 self._named[family] |= registers
         # What a caller in another object left in flight is not known.
-        for family in set(graph.family_of(self._exported).tolist()) & set(families.tolist()):
+        for family in self._open_families.intersection(families.tolist()):
             self._named[family] = TRACKED
 
     def replayable(self, family: int) -> int:
@@ -159,6 +158,10 @@ class Scalars:
         return indices(functions.firsts[functions.is_exported & self._flow.reachable[functions.firsts]])
 
     @cached_property
+    def _open_families(self) -> set[int]:
+        return set(self._graph.family_of(self._exported).tolist())
+
+    @cached_property
     def _exported_set(self) -> set[int]:
         return set(self._exported.tolist())
 
@@ -189,8 +192,8 @@ class Scalars:
         reads[relative], writes[relative] = _halves(EVERY_SGPR), 0
         conventions = [(graph.indirect_calls, ARGUMENT_SGPRS), (graph.public_returns, CALLEE_SAVED_SGPRS)]
         for transfers, registers in [*conventions, *self._leaving]:
-            rows = find(instructions, transfers)
-            reads[rows[rows >= 0]] |= _halves(registers)
+            if len(own := common(instructions, transfers)):
+                reads[instructions.searchsorted(own)] |= _halves(registers)
         for sets in (reads, writes):
             sets[:, 1] &= np.uint64(TRACKED >> 64)
         return reads, writes
@@ -198,10 +201,9 @@ class Scalars:
     @cached_property
     def _leaving(self) -> list[tuple[Indices, int]]:
         """Jumps that may go anywhere, even out of the object, and what may be read there."""
-        returns = self._graph.returns
-        jumps = indices(returns[~self._flow.is_return(returns)])
-        is_call = is_tail_call(self._graph, jumps)
-        return [(jumps[is_call], ARGUMENT_SGPRS | CALLEE_SAVED_SGPRS), (jumps[~is_call], TRACKED)]
+        jumps = self._graph.computed_jumps
+        anywhere = distinct(jumps.in_kernels, jumps.others)
+        return [(jumps.tail_calls, ARGUMENT_SGPRS | CALLEE_SAVED_SGPRS), (anywhere, TRACKED)]
 
     def _busy(self, family: int) -> Dataflow:
         if family not in self._business:
@@ -220,7 +222,7 @@ class Scalars:
             for name, cleared in WAITS.items():
                 found = instructions[opcode_mask(name)[opcodes]]
                 losses.update(dict.fromkeys(found[code.simm16(found) == 0].tolist(), cleared))
-            for index in self._exported[find(instructions, self._exported) >= 0].tolist():
+            for index in common(instructions, self._exported).tolist():
                 gains[index] = gains.get(index, 0) | ALL_BUSY & ~losses.get(index, 0)
             events = sorted(gains.keys() | losses.keys())
             steps = [[changes.get(event, 0) for event in events] for changes in (gains, losses)]

@@ -23,11 +23,11 @@ from hotswap.isa.hardware import (
     VGPR_COUNT,
     waves_on_a_simd,
 )
-from hotswap.rewriter.analysis.callers import Callers, below, is_tail_call
+from hotswap.rewriter.analysis.callers import Callers, below
 from hotswap.rewriter.analysis.dataflow import Dataflow
 from hotswap.rewriter.analysis.graph import Graph
 from hotswap.rewriter.analysis.modes import Modes, candidates
-from hotswap.rewriter.arrays import indices
+from hotswap.rewriter.arrays import common, indices
 
 NAMES_OTHERS = opcode_mask("v_(mov|swap)rel.*|UNKNOWN")
 ALLOCATES = opcode_mask("s_alloc_vgpr")
@@ -82,7 +82,7 @@ class Vectors:
     def __init__(self, graph: Graph, modes: Modes, family: int) -> None:
         flow = graph.flow
         self._graph, self._family = graph, graph.family(family)
-        self._rows = np.flatnonzero(graph.family_of_function[flow.functions.of_kernels] == family)
+        self._name, self._rows = family, indices(graph.kernels_of_family.get(family, []))
         instructions = self._family.instructions
         opcodes = flow.code.opcodes[instructions]
         self._is_dynamic = bool(ALLOCATES[opcodes].any())
@@ -93,7 +93,7 @@ class Vectors:
         for function, use in zip(owners.tolist(), uses.values(), strict=True):
             needed[function] |= below(use.least_allocation)
             written[function] |= use.writes
-        public_returns = uses.keys() & graph.public_returns.tolist()
+        public_returns = common(instructions, graph.public_returns).tolist()
         has_callees = public_returns or not flow.functions.is_kernel[owners].all()
         callers = Callers(graph, instructions, needed, written) if has_callees else None
         self._results = callers.results if callers else {}
@@ -103,20 +103,18 @@ class Vectors:
         reachable_by_index = (1 << int(allocations.max())) - 1 if len(allocations) else EVERY_VGPR
         for index in instructions[NAMES_OTHERS[opcodes]].tolist():
             uses[index] = _Use(reachable_by_index, 0, 0, writes_exec=not flow.code.opcodes[index])
-        computed = graph.returns[~flow.is_return(graph.returns)]
-        in_kernel = flow.functions.is_kernel[flow.functions.of(computed)]
-        is_call = is_tail_call(graph, computed)
-        self._jumping = graph.family_of(computed)
-        largest = int(flow.object.kernels.allocated_vgprs.max(initial=0))
+        jumps = graph.computed_jumps
         unseen = [
             (graph.indirect_calls, ARGUMENT_VGPRS),
             (graph.public_returns, CALLEE_SAVED_VGPRS),
-            (computed[is_call], ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
-            (computed[in_kernel], reachable_by_index),
-            (computed[~in_kernel & ~is_call], EVERY_VGPR if self._open else below(largest)),
+            (jumps.tail_calls, ARGUMENT_VGPRS | CALLEE_SAVED_VGPRS),
+            (jumps.in_kernels, reachable_by_index),
         ]
+        if len(common(instructions, jumps.others)):
+            largest = int(flow.object.kernels.allocated_vgprs.max(initial=0))
+            unseen.append((jumps.others, EVERY_VGPR if self._open else below(largest)))
         for transfers, registers in unseen:
-            for index in uses.keys() & transfers.tolist():
+            for index in common(instructions, transfers).tolist():
                 uses[index] = _Use(uses[index].reads | registers, 0, 0, writes_exec=False)
         for index in public_returns:
             uses[index] = uses[index]._replace(reads=uses[index].reads | self._results[self._function(index)])
@@ -155,10 +153,8 @@ class Vectors:
     @cached_property
     def _least_of_jumpers(self) -> int:
         """A kernel of another family may come here by a computed jump, and will not be enlarged."""
-        flow, families = self._graph.flow, self._graph.family_of_function
-        may_jump = np.isin(families[flow.functions.of_kernels], self._jumping)
-        may_jump[self._rows] = False
-        return int(flow.object.kernels.allocated_vgprs[may_jump].min(initial=VGPR_COUNT))
+        jumpers = self._graph.least_allocation_of_jumpers
+        return next((least for least, family in jumpers if family != self._name), VGPR_COUNT)
 
     def _function(self, index: int) -> int:
         return int(self._graph.flow.functions.of(indices([index]))[0])

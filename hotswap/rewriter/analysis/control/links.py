@@ -9,8 +9,8 @@ callee keeps its caller's spills, in lanes and on the stack.
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from functools import reduce
+from collections.abc import Iterable
+from functools import cached_property, reduce
 from operator import or_
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from hotswap.rewriter.analysis.control.listing import Listing
 from hotswap.rewriter.analysis.control.pc_values import decoded
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
+from hotswap.rewriter.propagation import closure, gathered
 
 PAGE = 1024  # instructions
 
@@ -53,16 +54,6 @@ def find_links(
     return _Search(listing, destinations, calls, ways_in).links()
 
 
-def _closure(starts: Iterable[int], edges: Callable[[int], Iterable[int]]) -> set[int]:
-    seen = set(starts)
-    stack = list(seen)
-    while stack:
-        fresh = set(edges(stack.pop())) - seen
-        seen |= fresh
-        stack += fresh
-    return seen
-
-
 class _Search:
     """Blocks are named by their first instruction."""
 
@@ -75,14 +66,12 @@ class _Search:
         ends = distinct(found.transfers, found.stops, calls) + 1
         self._bounds: list[int] = distinct(ends, targets, ways_in, listing.functions.firsts).tolist()
         self._registers: dict[tuple[int, int], Registers] = {}
-        self._written_by: dict[int | None, int] = {None: ARGUMENT_SGPRS}
 
         self._held: dict[int, Held] = {}
         self._pending: set[int] = set()
         self._predecessors: dict[int, set[int]] = defaultdict(set)
         self._returns: dict[int, int] = {}  # the jump that ends each of some blocks
         self._left_at: dict[int, int] = {}  # and the SGPRs that still hold the link there
-        self._left_by: dict[int, int] = {}  # the same, for each callee
         self._observers: set[int] = set()
         self._loaders: set[int] = set()
 
@@ -102,7 +91,7 @@ class _Search:
             self._solve()
         if self._held:
             # A kernel has no link, which matters where it runs on into code that is also called.
-            for block in _closure(kernels.tolist(), self._successors) & self._held.keys():
+            for block in closure(kernels.tolist(), self._successors) & self._held.keys():
                 self._arrive(block, {})
             self._solve()
 
@@ -110,7 +99,7 @@ class _Search:
         data_calls = self._calls_before(self._loaders)
         if data_calls:
             data_calls -= self._calls_before(self._returns)
-        observed = self._calls_before(self._observers) | set(filter(self._is_read_after, self._pairs))
+        observed = self._calls_before(self._observers) | self._calls_read_after()
         found = self._returns.values(), observed, data_calls
         return Links(*(indices(sorted(instructions)) for instructions in found))
 
@@ -127,7 +116,7 @@ class _Search:
         return self._bounds[row] if row < len(self._bounds) else len(self._listing.code)
 
     def _calls_before(self, blocks: Iterable[int]) -> set[int]:
-        entries = _closure(blocks, self._predecessors.__getitem__)
+        entries = closure(blocks, self._predecessors.__getitem__)
         is_public = not entries.isdisjoint(self._public)
         return {
             call
@@ -135,30 +124,43 @@ class _Search:
             if (self._targets[call] in entries if call in self._targets else is_public)
         }
 
-    def _is_read_after(self, call: int) -> bool:
-        """Whether the caller reads the link, or a copy that the callee has left in an SGPR."""
-        left, callee = 3 << self._pairs[call], self._targets.get(call)
-        if callee is not None:
-            if callee not in self._left_by:
-                blocks = _closure([callee], self._successors)
-                self._left_by[callee] = reduce(or_, (self._left_at.get(block, 0) for block in blocks))
-            left |= self._left_by[callee]
-        searched: dict[int, int] = defaultdict(int)
-        stack = [(call + 1, left)]
+    def _calls_read_after(self) -> set[int]:
+        """Those whose caller reads the link, or a copy that the callee has left in an SGPR."""
+        left_by = gathered(self._callees, self._successors, lambda block: self._left_at.get(block, 0))
+        left = {
+            call: 3 << pair | (left_by[self._targets[call]] if call in self._targets else 0)
+            for call, pair in self._pairs.items()
+        }
+        # Of the registers that may hold a link on entry to each block: those that it reads, and keeps.
+        searched, read, kept = (defaultdict[int, int](int) for _ in range(3))
+        stack = [(call + 1, registers) for call, registers in left.items()]
         while stack:
-            block, left = stack.pop()
-            left &= ~searched[block]
-            searched[block] |= left
-            first, registers = self._page_of(block)
-            for row in range(block - first, self._end(block) - first):
-                if registers.read[row] & left:
-                    return True
-                left &= ~registers.written[row]
-                if not left:
-                    break
-            if left:
-                stack += [(successor, left) for successor in self._successors(block)]
-        return False
+            block, holders = stack.pop()
+            if holders := holders & ~searched[block]:
+                searched[block] |= holders
+                now_read, holders = self._read_and_kept(block, holders)
+                read[block] |= now_read
+                kept[block] |= holders
+                stack += [(successor, holders) for successor in self._successors(block) if holders]
+        if not any(read.values()):
+            return set()
+        live = gathered(
+            searched,
+            lambda block: self._successors(block) if kept[block] else (),
+            read.__getitem__,
+            kept.__getitem__,
+        )
+        return {call for call, registers in left.items() if live[call + 1] & registers}
+
+    def _read_and_kept(self, block: int, holders: int) -> tuple[int, int]:
+        first, registers = self._page_of(block)
+        read = 0
+        for row in range(block - first, self._end(block) - first):
+            read |= registers.read[row] & holders
+            holders &= ~registers.written[row]
+            if not holders:
+                break
+        return read, holders
 
     def _arrive(self, block: int, held: Held) -> None:
         merged = joined(self._held[block], held) if block in self._held else held
@@ -201,7 +203,7 @@ class _Search:
         ):
             self._observers.add(block)  # it is no tail call, and may leave for any place in a caller
         if last in self._pairs and any(place.lane is None for place in held):
-            written = self._written(self._targets.get(last))
+            written = self._written_from[self._targets[last]] if last in self._targets else ARGUMENT_SGPRS
             lost = [place for place in held if place.lane is None and written >> place.register & 1]
             held = held | dict.fromkeys(lost, Part.DERIVED)
         return held
@@ -212,19 +214,21 @@ class _Search:
         pair = int(self._listing.code.ssrc0([index])[0])
         return (held.get(Place(pair)), held.get(Place(pair + 1))) == (Part.LOW, Part.HIGH)
 
-    def _written(self, callee: int | None) -> int:
-        """The SGPRs that a callee, or one of its own, may write."""
-        if callee is not None and callee not in self._written_by:
-            written = 0
-            for block in _closure([callee], self._entered):
-                first, registers = self._page_of(block)
-                end = self._end(block)
-                for mask in registers.written[block - first : end - first]:
-                    written |= mask
-                if end - 1 in self._pairs and end - 1 not in self._targets:
-                    written |= ARGUMENT_SGPRS
-            self._written_by[callee] = written
-        return self._written_by[callee]
+    @cached_property
+    def _callees(self) -> set[int]:
+        return {self._targets[call] for call in self._pairs if call in self._targets}
+
+    @cached_property
+    def _written_from(self) -> dict[int, int]:
+        """The SGPRs that each callee, or one of its own, may write."""
+        return gathered(self._callees, self._entered, self._written_in)
+
+    def _written_in(self, block: int) -> int:
+        first, registers = self._page_of(block)
+        end = self._end(block)
+        is_indirect_call = end - 1 in self._pairs and end - 1 not in self._targets
+        unseen = ARGUMENT_SGPRS if is_indirect_call else 0
+        return reduce(or_, registers.written[block - first : end - first], unseen)
 
     def _entered(self, block: int) -> list[int]:
         """The successors, with a known callee."""

@@ -3,10 +3,13 @@
 Invariant: a load whose place is not known may read from the address to the end of its function. Once the
 address is stored, whatever is fetched from that kind of memory may be it. A compiled function's address is
 followed through registers alone, since C keeps such pointers among its others, in order to call them.
+
+Each holder of an address leads to its loads whatever the others are. So what one search has found to lead to
+none, no other follows again.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hotswap.isa import NULL, Effects, Instruction, Sgpr, Unit, Vgpr, opcode_mask
 from hotswap.isa.hardware import CALLEE_SAVED_SGPRS, EVERY_SGPR
@@ -23,7 +26,7 @@ from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Indices, indices
 
 OWN_STEPS = 2000  # instructions that the search from each address may visit
-SHARED_STEPS = 200_000  # and those that all the searches may visit beyond their own
+SHARED_STEPS = 200_000  # and those that all the searches may visit beyond their own, in a small object
 VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
 CALLEE_SAVED = CALLEE_SAVED_SGPRS | sum(0xFF << VECTORS + first for first in range(40, 256, 16))
 LOADS = opcode_mask("(s|global|flat|cluster)_load_.*")
@@ -46,37 +49,62 @@ class Holders(NamedTuple):
         registers = self.registers | other.registers
         return Holders(registers, self.pairs & other.pairs, self.memories | other.memories)
 
+    def is_within(self, other: "Holders") -> bool:
+        return not self.registers & ~other.registers and self.memories <= other.memories
+
+
+class Fan(NamedTuple):
+    """Stands for the places to which many transfers of unknown destination may lead."""
+
+    kind: Literal["callees", "resumptions", "cases"]
+    function: int = -1  # whose cases
+
+
+NOWHERE = Holders(0, frozenset())
+Node = int | Fan
+
 
 class CodeLoads:
     def __init__(self, listing: Listing, destinations: Destinations, wild: Indices) -> None:
         self._listing, self._stops, self._wild = listing, destinations.stops, set(wild.tolist())
-        self._falls, self._shared_steps = destinations.falls, SHARED_STEPS
+        self._falls, self._shared_steps = destinations.falls, max(SHARED_STEPS, 2 * len(listing.code))
         transfers, targets = destinations.transfers.tolist(), destinations.instructions.tolist()
         self._targets = dict(zip(transfers, targets, strict=True))
-        self._resumptions = (listing.of_kind(Transfer.CALL, Transfer.SWAP_PC) + 1).tolist()
-        self._callees = listing.functions.firsts[~listing.functions.is_kernel].tolist()
+        self._resumptions: list[int] = (listing.of_kind(Transfer.CALL, Transfer.SWAP_PC) + 1).tolist()
+        self._callees: list[int] = listing.functions.firsts[~listing.functions.is_kernel].tolist()
+        # For a compiled function's address and for any other: the holders that lead to no load from a node.
+        self._harmless: dict[bool, dict[Node, Holders]] = {True: {}, False: {}}
 
     def through(self, value: PcValue, is_compiled: bool) -> Iterator[range]:
         """The addresses that each load reads. Where that is not known, the range is empty, at its base."""
         first = max(value.steps, default=value.start) + 1
-        stack = [(first, Holders(value.pair.mask, frozenset({(value.pair, value.address)})))]
-        seen: dict[int, Holders] = {}
-        steps, code = 0, self._listing.code
+        stack: list[tuple[Node, Holders]] = [
+            (first, Holders(value.pair.mask, frozenset({(value.pair, value.address)})))
+        ]
+        seen: dict[Node, Holders] = {}
+        steps, code, harmless, meets_load = 0, self._listing.code, self._harmless[is_compiled], False
         while stack and steps < OWN_STEPS + self._shared_steps:
-            index, holders = stack.pop()
+            node, holders = stack.pop()
             steps += 1
-            if index >= len(code) or not (holders.registers or holders.memories):
+            if holders.is_within(harmless.get(node, NOWHERE)):
                 continue
-            if index in seen and (holders := holders.joined(seen[index])) == seen[index]:
+            if node in seen and (holders := holders.joined(seen[node])) == seen[node]:
                 continue
-            seen[index] = holders
-            instruction, effect = decoded(code.words_of(index))
-            if LOADS[instruction.opcode.id] and _address_registers(instruction) & holders.registers:
-                yield from self._read(value, index, holders)
-            stack += self._following(index, _after(holders, instruction, effect, is_compiled), is_compiled)
+            seen[node] = holders
+            if isinstance(node, Fan):
+                stack += [(each, holders) for each in self._places(node)]
+            elif node < len(code):
+                instruction, effect = decoded(code.words_of(node))
+                if LOADS[instruction.opcode.id] and _address_registers(instruction) & holders.registers:
+                    meets_load = True
+                    yield from self._read(value, node, holders)
+                stack += self._following(node, _after(holders, instruction, effect, is_compiled), is_compiled)
         self._shared_steps = max(0, self._shared_steps - max(0, steps - OWN_STEPS))
         if stack:  # at the limit, a load may lie beyond
             yield range(value.address, value.address)
+        elif not meets_load:
+            for node, holders in seen.items():
+                harmless[node] = holders.joined(harmless.get(node, NOWHERE))
 
     def _read(self, value: PcValue, index: int, holders: Holders) -> Iterator[range]:
         code = self._listing.code
@@ -88,9 +116,9 @@ class CodeLoads:
         if read or value.steps or (base is not None and read.start != value.address):
             yield read
 
-    def _following(self, index: int, holders: Holders, is_compiled: bool) -> list[tuple[int, Holders]]:
+    def _following(self, index: int, holders: Holders, is_compiled: bool) -> list[tuple[Node, Holders]]:
         kind, target = self._listing.kinds[index], self._targets.get(index, -1)
-        following = [index + 1] if self._falls[index] else []
+        following: list[Node] = [index + 1] if self._falls[index] else []
         is_call = kind in (Transfer.CALL, Transfer.SWAP_PC)
         if is_call and is_compiled:
             pairs = frozenset(each for each in holders.pairs if not each[0].mask & ~CALLEE_SAVED)
@@ -98,17 +126,20 @@ class CodeLoads:
         elif target >= 0:
             following.append(target)
         elif is_call:
-            following += self._callees
+            following.append(Fan("callees"))
         elif index in self._wild:
-            following += self._cases(index)
+            following.append(Fan("cases", int(self._listing.functions.of(indices([index]))[0])))
         elif kind == Transfer.SET_PC and not is_compiled:
-            following += self._resumptions
+            following.append(Fan("resumptions"))
         return [(each, holders) for each in following]
 
-    def _cases(self, jump: int) -> list[int]:
-        """The instructions of its function that control cannot fall into."""
-        functions = self._listing.functions
-        owner = functions.of(indices([jump]))[0]
+    def _places(self, fan: Fan) -> list[int]:
+        """A function's cases are the instructions that control cannot fall into."""
+        if fan.kind == "callees":
+            return self._callees
+        if fan.kind == "resumptions":
+            return self._resumptions
+        functions, owner = self._listing.functions, fan.function
         low, high = self._stops.searchsorted([functions.firsts[owner], functions.ends[owner] - 1])
         return [stop + 1 for stop in self._stops[low:high].tolist()]
 
