@@ -1,6 +1,8 @@
 """What runs directly before or after an instruction, along the path and not in the file."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -38,17 +40,19 @@ class Paths:
         single = indices(np.flatnonzero(ways_in == 1))
         return dict(zip(flow.targets[single].tolist(), flow.sources[single].tolist(), strict=True))
 
+    def way_back(self, index: int) -> Iterator[int]:
+        """The instructions that always run before this one, nearest first, and jumps among them."""
+        if index not in self._entries:
+            is_label = self._flow.is_label
+            while (index := self._only_source.get(index, -1) if is_label[index] else index - 1) >= 0:
+                yield index
+
     def preceding(self, index: int, count: int) -> tuple[tuple[int, ...], ...]:
         """The words of up to `count` instructions that always run just before this one, nearest first."""
-        if index in self._entries:
-            return ()
-        is_label, found = self._flow.is_label, []
-        for _ in range(count + MOST_JUMPS):
-            index = self._only_source.get(index, -1) if is_label[index] else index - 1
-            if index < 0:
-                break
-            if not self.is_pure_jump[index]:
-                found.append(self._flow.code.words_of(index))
+        found = []
+        for earlier in islice(self.way_back(index), count + MOST_JUMPS):
+            if not self.is_pure_jump[earlier]:
+                found.append(self._flow.code.words_of(earlier))
                 if len(found) == count:
                     break
         return tuple(found)

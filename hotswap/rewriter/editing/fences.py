@@ -8,7 +8,6 @@ wait gets weaker.
 """
 
 from collections.abc import Iterator
-from itertools import dropwhile
 
 import numpy as np
 
@@ -80,17 +79,17 @@ def _releases(program: Program) -> dict[int, Addition]:
     writes = program.flow.select(IS_WRITE)
     scopes = _scopes(program, writes)
     may_release = (scopes >= Scope.DEV) | IS_BUFFER_WRITE[program.code.opcodes[writes]]
-    return {
-        index: _for_release(program, index, scope)
-        for index, scope in zip(writes[may_release].tolist(), scopes[may_release].tolist(), strict=True)
-    }
+    additions, continues = {}, dict[int, bool]()
+    for index, scope in zip(writes[may_release].tolist(), scopes[may_release].tolist(), strict=True):
+        if scope >= Scope.DEV:
+            additions[index] = _for_release(program, index, scope)
+        elif not _continues_buffer_writes(program, index, continues):
+            # LLVM gives an atomic buffer access no scope, whatever its fence has.
+            additions[index] = _for_release(program, index, Scope.SYS)
+    return additions
 
 
 def _for_release(program: Program, index: int, scope: int) -> Addition:
-    if scope < Scope.DEV:  # LLVM gives an atomic buffer access no scope, whatever its fence has.
-        if _continues_buffer_writes(_history(program, index)):
-            return ()
-        scope = Scope.SYS
     waits, earlier = _split_at_work(_history(program, index))
     # The last wait keeps an atomic out of the write-back's replay group, as LLVM's does.
     if _is_written_back(waits, earlier, scope):
@@ -108,10 +107,9 @@ def _for_acquire(program: Program, index: int) -> Addition:
 
 def _history(program: Program, index: int) -> Iterator[Instruction]:
     """What always runs before an instruction, nearest first."""
-    given, wanted = 0, 8
-    while len(found := program.paths.preceding(index, wanted)) > given:
-        yield from map(decode, found[given:])
-        given, wanted = len(found), 2 * wanted
+    for earlier in program.paths.way_back(index):
+        if not program.paths.is_pure_jump[earlier]:
+            yield decode(program.code.words_of(earlier))
 
 
 def _split_at_work(history: Iterator[Instruction]) -> tuple[list[Instruction], Instruction | None]:
@@ -130,16 +128,27 @@ def _is_written_back(waits: list[Instruction], earlier: Instruction | None, scop
     return any(each.name in STORECNT_OF and not encode(each)[0] & STORECNT_OF[each.name] for each in waits)
 
 
-def _continues_buffer_writes(history: Iterator[Instruction]) -> bool:
-    """A release waits for earlier stores, so none lies between two buffer writes with no such wait."""
+def _continues_buffer_writes(program: Program, index: int, known: dict[int, bool]) -> bool:
+    """A release waits for earlier stores, so none lies between two buffer writes with no such wait.
 
-    def is_irrelevant(each: Instruction) -> bool:
-        if IS_WRITE[each.opcode.id]:
-            return not IS_BUFFER_WRITE[each.opcode.id] and each.modifier("scope") < Scope.DEV
-        return not MAY_END_RELEASE[each.opcode.id]
-
-    earlier = next(dropwhile(is_irrelevant, history), None)
-    return bool(earlier and IS_BUFFER_WRITE[earlier.opcode.id] and earlier.modifier("scope") < Scope.DEV)
+    `known` has the answer for the instructions that earlier searches have passed.
+    """
+    passed, answer = [], False
+    for earlier in program.paths.way_back(index):
+        if earlier in known:
+            answer = known[earlier]
+            break
+        passed.append(earlier)
+        opcode = program.code.opcodes[earlier]
+        if IS_WRITE[opcode]:
+            has_scope = bool(_scopes(program, indices([earlier]))[0] >= Scope.DEV)
+            if has_scope or IS_BUFFER_WRITE[opcode]:
+                answer = not has_scope
+                break
+        elif MAY_END_RELEASE[opcode] and not program.paths.is_pure_jump[earlier]:
+            break
+    known.update(dict.fromkeys(passed, answer))
+    return answer
 
 
 def _add(bench: Workbench, additions: dict[int, Addition]) -> Originals:
