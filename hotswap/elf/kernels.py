@@ -104,6 +104,15 @@ class Kernels:
         entry = int(self._entry_of_row[row])
         return self._metadata.decode(entry) if entry >= 0 else None
 
+    def rows_with_other_metadata(self, other: "Kernels") -> list[int]:
+        """The rows whose entries are not the same bytes in another object with as many kernels."""
+        before, after = self._metadata.encoded_entries(), other._metadata.encoded_entries()
+        if before == after and self._symbols == other._symbols:
+            return []
+        before, after = [*before, b""], [*after, b""]  # for the rows that have no entry
+        entries = zip(self._entry_of_row.tolist(), other._entry_of_row.tolist(), strict=True)
+        return [row for row, (mine, theirs) in enumerate(entries) if before[mine] != after[theirs]]
+
     @cached_property
     def sgpr_counts(self) -> Integers:
         """`.sgpr_count`, which includes VCC where it is used, or -1."""

@@ -97,6 +97,9 @@ class Metadata:
         decoded: dict[str, Any] = msgpack.unpackb(self._data[start:end], unicode_errors="backslashreplace")
         return decoded
 
+    def encoded_entries(self) -> list[bytes]:
+        return [self._data[start:end] for start, end in self._entries]
+
     def fields(self, key: bytes) -> list[Field]:
         return list(map(Field._make, self._fields[key])) if key in self._keys else []
 

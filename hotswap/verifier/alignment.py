@@ -16,6 +16,7 @@ from typing import NamedTuple
 from hotswap.elf import CodeObject
 from hotswap.verifier.fitness.errata import is_foreseen
 from hotswap.verifier.gaps import IS_MOVE, Gap, Gaps
+from hotswap.verifier.lockstep import Lockstep
 from hotswap.verifier.pc_values import PcValues
 from hotswap.verifier.reading.addresses import Use
 from hotswap.verifier.reading.control import Control
@@ -87,15 +88,22 @@ class Alignment:
         # Whatever can be entered through a pointer must still work from its old address.
         pointed_at = sorted(old.taken | old.opaque | (old.functions - old.kernels))
         entries = [(index, old.image.addresses[index]) for index in pointed_at]
-        for entry, moved in zip(before.kernels.entries.tolist(), after.kernels.entries.tolist(), strict=True):
-            entries.append((old.image.containing(entry), moved))
         alignment = cls(old, new, progress)
-        alignment._walk(entries)
+        alignment._walk([*entries, *alignment._pair_in_bulk()])
         for index, mismatch in alignment.pc_values.observed_changes():
             alignment._record(index, mismatch)
         if callees := dict(alignment._hidden_callees()):
             new.narrow(callees)
         return alignment
+
+    def _pair_in_bulk(self) -> list[tuple[int, int]]:
+        """Returns the entries of the kernels that are left to the walk."""
+        lockstep = Lockstep(self.old, self.new, self.sites)
+        for old, new in lockstep.splits():
+            self._note(old, Change((new, new + 1), is_kept=False))
+        self.runs += map(Run._make, lockstep.runs())
+        self._tick(sum(run.length for run in self.runs))
+        return lockstep.other_entries()
 
     def _hidden_callees(self) -> Iterator[tuple[int, int]]:
         """A trampoline hides the address of a call from the new reading, but the walk has followed it."""

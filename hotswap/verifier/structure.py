@@ -174,7 +174,8 @@ def _changed_kernels(old: CodeObject, new: CodeObject) -> Iterator[str]:
     if old.kernels.descriptors.tolist() != new.kernels.descriptors.tolist():
         yield "the two objects do not have the same kernels"
         return
-    for row in range(len(old.kernels)):
+    rows = np.flatnonzero(old.kernels.allocated_vgprs != new.kernels.allocated_vgprs).tolist()
+    for row in sorted({*rows, *old.kernels.rows_with_other_metadata(new.kernels)}):
         name = printable(old.kernels.name(row))
         before, after = (dict(each.kernels.metadata(row) or {}) for each in (old, new))
         had, has = (int(each.kernels.allocated_vgprs[row]) for each in (old, new))

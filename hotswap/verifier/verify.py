@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from hotswap.elf import CodeObject
 from hotswap.errors import BadInput
 from hotswap.verifier.account import other_sites
@@ -65,12 +67,9 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
 
 def _overlaps(control: Control) -> Iterator[Failure]:
     image = control.image
-    for label in control.labels:
-        if (
-            control.visited[label - 1]
-            and len(image.words(label - 1)) > image.starts[label] - image.starts[label - 1]
-        ):
-            yield failure_at(image, label - 1, "control can enter the middle of this instruction")
+    for index in np.flatnonzero(image.is_cut_short).tolist():
+        if control.visited[index] and index + 1 in control.labels:
+            yield failure_at(image, index, "control can enter the middle of this instruction")
     for address in control.misaligned:
         yield failure_at(image, image.containing(address), "control can enter the middle of this instruction")
 

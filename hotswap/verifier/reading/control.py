@@ -11,10 +11,13 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask
 from hotswap.verifier.reading.addresses import Addresses, Use
 from hotswap.verifier.reading.copies import Copies
+from hotswap.verifier.reading.edges import Edges, branch_exits
 from hotswap.verifier.reading.image import Image, Kind
 from hotswap.verifier.reading.observers import LinkUse, link_observers
 from hotswap.verifier.reading.pointers import Pointer, Pointers
@@ -42,7 +45,8 @@ class Control:
         self.read_links = {call: use.observer for call, use in links.items()}
         self.visited = bytearray(len(image))
         self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
-        self.edges: dict[int, list[int]] = {}  # from the last instruction of a block, or from a hub
+        self.edges: dict[int, Sequence[int]] = {}  # from the last instruction of a block, or from a hub
+        self._branch_exits = branch_exits(image)
         self.resolved: dict[int, int] = {}  # the addresses that transfers through a pair go to
         self.callees: dict[int, int | None] = {}
         self.called: set[int] = set()
@@ -130,7 +134,7 @@ class Control:
 
     def predecessors(self, index: int) -> Sequence[int]:
         """The instructions, or hubs, that can come directly before."""
-        found = list(self._into.get(index, ()))
+        found = self._all_edges.sources_of(index)
         if 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges:
             found.append(index - 1)
         return found
@@ -179,16 +183,17 @@ class Control:
     def _visit(self, roots: Iterable[int]) -> None:
         # The lowest first, so that an address is known before the jump that uses it is met.
         stack = sorted(roots, reverse=True)
-        visited, is_special = self.visited, self.image.is_special
+        visited, is_special, branch_exits = self.visited, self.image.is_special, self._branch_exits
         while stack:
-            index = stack.pop()
+            if visited[index := stack.pop()]:
+                continue
             last = is_special.find(1, index)
             known = visited.find(1, index, last + 1)
             end = last + 1 if known < 0 else known
             visited[index:end] = b"\1" * (end - index)
             if known < 0:
-                self.edges[last] = self._exits(last, stack)
-                stack += self.edges[last]
+                self.edges[last] = exits = branch_exits.get(last) or self._exits(last, stack)
+                stack += exits
 
     def _exits(self, index: int, others: list[int]) -> list[int]:
         """Also puts what becomes reachable in other ways on `others`."""
@@ -365,12 +370,12 @@ class Control:
     def _link(self) -> None:
         """Mark out the blocks, and join returns to the calls that can lead to them."""
         image = self.image
-        targets = {target for exits in self.edges.values() for target in exits}
-        self.labels = {t for last, exits in self.edges.items() for t in exits if t != last + 1}
+        direct = Edges(self.edges)
+        targets = set(direct.targets.tolist())
+        self.labels = set(direct.targets[direct.targets != direct.sources + 1].tolist())
         self.labels |= self.functions | self.taken | self.opaque
         self.leaders = bytearray(b"\1" + image.is_special[:-1] + b"\1")
-        for label in self.labels:
-            self.leaders[label] = 1
+        np.frombuffer(self.leaders, np.bool_)[list(self.labels)] = True
         self.public = (self.exported | self.taken | (self.functions - targets)) - self.kernels
         self.starts = self.kernels | (self.public & self.functions)  # where the bank mode is 0
 
@@ -389,16 +394,14 @@ class Control:
         for index in (self.taken - self.functions) | self.opaque:
             inner[image.function_row(index)].append(index)
         hubs += [(unknown[row], labels) for row, labels in inner.items()]
-        for call in indirect:
-            self.edges[call].append(call + 1)  # the callee may be in another object
+        further = defaultdict(list, {call: [call + 1] for call in indirect})  # it may call another object
         for hub, (sources, goals) in enumerate(hubs, len(image)):
             self.edges[hub] = goals
             for source in sources:
-                self.edges[source].append(hub)
-        self._into: dict[int, list[int]] = defaultdict(list)
-        for source, exits in self.edges.items():
-            for target in exits:
-                self._into[target].append(source)
+                further[source].append(hub)
+        for source, goals in further.items():
+            self.edges[source] = [*self.edges[source], *goals]
+        self._all_edges = Edges(self.edges)
 
     def _returns_from(self, entries: Iterable[int | None]) -> list[int]:
         if not self.returns:

@@ -15,6 +15,7 @@ from hotswap.isa import OPCODE_NAMES, Effects, Instruction, decode, effects, opc
 from hotswap.isa.hardware import S_CODE_END
 
 GUARD_WORDS = 8
+NOWHERE = -1
 
 
 class Kind(IntEnum):
@@ -65,6 +66,7 @@ class Image:
         self.object = code_object
         guard = np.full(GUARD_WORDS, S_CODE_END, np.uint32)
         sections = code_object.code_sections
+        self._spans = [(s.address, s.end - 3) for s in sections]  # in which a whole word can start
         words = np.concatenate(
             [guard[:0], *(part for s in sections for part in (code_object.words(s), guard))]
         )
@@ -78,7 +80,7 @@ class Image:
         )
         known = [code_object.functions.addresses, code_object.code_pointers, code_object.data_in_code[:, 1]]
         wanted = np.concatenate([*known, [*boundaries, *(s.address for s in sections)]]).astype(np.int64)
-        wanted = np.unique([address for address in wanted.tolist() if self.is_code(address)])
+        wanted = np.unique(wanted[self._are_code(wanted)])
         self.code = code = scan(words, np.searchsorted(word_addresses, wanted, "right") - 1)
         self.raw = words.tobytes()
         self.address_array = word_addresses[code.starts]
@@ -105,13 +107,26 @@ class Image:
         return opcodes[self.code.opcodes].tobytes()
 
     def is_code(self, address: int) -> bool:
-        return not address % 4 and any(s.address <= address < s.end - 3 for s in self.object.code_sections)
+        for start, end in self._spans:
+            if start <= address < end:
+                return not address % 4
+        return False
+
+    def _are_code(self, addresses: NDArray[np.int64]) -> NDArray[np.bool_]:
+        is_inside = np.zeros(len(addresses), np.bool_)
+        for start, end in self._spans:
+            is_inside |= (start <= addresses) & (addresses < end)
+        is_inside &= addresses % 4 == 0
+        return is_inside
 
     def is_data(self, address: int) -> bool:
         return not self.is_code(address) or self.is_marked(address)
 
     def is_marked(self, address: int) -> bool:
-        return bool(self._is_data[np.searchsorted(self._word_addresses, address, "right") - 1])
+        return bool(self.data and self._is_data[self._word_addresses.searchsorted(address, "right") - 1])
+
+    def are_marked(self, indices: NDArray[np.intp]) -> NDArray[np.bool_]:
+        return self._is_data.take(self.code.starts.take(indices))
 
     def mark_data(self, start: int, end: int) -> None:
         self.data.append((start, end))
@@ -124,6 +139,12 @@ class Image:
     def index_at(self, address: int) -> int | None:
         index = self.containing(address)
         return index if index >= 0 and self.addresses[index] == address and self.is_code(address) else None
+
+    def indices_at(self, addresses: NDArray[np.int64]) -> NDArray[np.intp]:
+        """`index_at` of each, with `NOWHERE` for None."""
+        indices = self.address_array.searchsorted(addresses, "right") - 1
+        is_start = (self.address_array[indices] == addresses) & self._are_code(addresses)
+        return np.where(is_start, indices, NOWHERE)
 
     def end_of(self, index: int) -> int:
         return self.addresses[index] + 4 * int(self.code.lengths[index])
@@ -142,6 +163,14 @@ class Image:
 
     def short_target(self, index: int) -> int:
         return self.addresses[index] + 4 + 4 * ((self.words(index)[0] & 0xFFFF ^ 0x8000) - 0x8000)
+
+    def short_target_indices(self, branches: NDArray[np.intp]) -> NDArray[np.intp]:
+        return self.indices_at(self.address_array[branches] + 4 + 4 * self.code.branch_offset(branches))
+
+    @cached_property
+    def is_cut_short(self) -> NDArray[np.bool_]:
+        """For each instruction, whether the next starts within it."""
+        return self.code.lengths > np.diff(self.starts)
 
     def function_row(self, index: int) -> int:
         """The nearest function symbol at or before the instruction, or -1."""

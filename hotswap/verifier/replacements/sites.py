@@ -12,6 +12,7 @@ from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
 from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, register_name
 from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, insertion, prefixes
+from hotswap.verifier.replacements.splits import is_plain_split
 from hotswap.verifier.replacements.unforeseen import IS_FILLER
 
 MEMO_LIMIT = 100_000
@@ -76,6 +77,11 @@ class Sites:
         if early:
             return early
         raise Mismatch(closest.description, is_unchecked=closest.is_unchecked)
+
+    def is_plain_split(self, index: int, first: Words, second: Words) -> bool:
+        """Whether two LDS accesses stand for this instruction, and ask nothing of the code around it."""
+        banks, is_expert = self.settings.banks.at(index), 1 in self.settings.expert.at(index)
+        return is_plain_split(self._image.words(index), first, second, banks, is_expert)
 
     def _may_go_on(self, index: int, following: Sequence[Words], length: int) -> bool:
         """Whether a replacement that already does the same may have more to it."""
