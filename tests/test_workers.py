@@ -95,6 +95,8 @@ def test_worker_killed_between_tasks_fails_none_and_errors_come_back():
     assert first != second == pool.run(os.getpid)
     pool.close()
     assert second not in [child.pid for child in multiprocessing.active_children()]
+    with pytest.raises(workers.Closed):
+        pool.run(os.getpid)
 
 
 def test_worker_ignores_ctrl_c_while_it_starts():

@@ -21,7 +21,11 @@ Answer = TypeVar("Answer")
 
 
 class Died(BadInput):
-    pass
+    """A worker ended before it answered."""
+
+
+class Closed(BaseException):
+    """Unwinds a thread that outlasts its run. It is no failure of the file at hand, so none handles it."""
 
 
 @contextmanager
@@ -110,7 +114,7 @@ class Pool:
     def _take(self) -> _Worker:
         with self._lock:
             if self._is_closed:
-                raise BadInput("the run was stopped")
+                raise Closed
             while self._idle:
                 if (worker := self._idle.pop()).process.is_alive():
                     return worker

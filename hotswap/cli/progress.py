@@ -25,6 +25,7 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._due = float("inf")  # Threads may go on reporting after Ctrl-C.
         self.clear()
 
     def show(self, done: int, total: int) -> None:

@@ -10,6 +10,7 @@ import pytest
 
 import hotswap
 import support
+from hotswap.cli import progress
 
 HOTSWAP = [sys.executable, "-m", "hotswap"]
 
@@ -106,3 +107,12 @@ def test_closed_stream_cannot_carry_an_object(streams, source, output, message):
 def test_no_file_takes_the_number_of_a_closed_stream():
     probe = "import os, hotswap.cli.process as p; os._exit(p.enter(lambda _: os.open('in.co', os.O_RDONLY)))"
     assert redirected("<&- >&- 2>&-", program=[sys.executable, "-c", probe]).returncode > 2
+
+
+def test_no_progress_is_shown_once_the_job_has_ended(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    with progress.Progress("rewriting") as shown:
+        shown.show(1, 4)
+    shown.show(2, 4)
+    assert capsys.readouterr().err == "hotswap: rewriting: 25%\n"
