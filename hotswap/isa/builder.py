@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from .formats import Format
+from .formats import Format, Unit
 from .instruction import Argument, Instruction, checked
 from .opcodes import Opcode, opcodes_named
 from .operands import NULL
@@ -58,6 +58,8 @@ def _build(opcode: Opcode, operands: tuple[Argument, ...], modifiers: dict[str, 
 def _mnemonic(name: str) -> Callable[..., Instruction]:
     """Patches build the same few instructions over and over. No cache can tell 0.0 from -0.0."""
     plain = Mnemonic(name)
+    if opcodes_named(name)[0].unit is Unit.MATRIX:
+        return plain  # with so many operands, few are built twice
     cached = lru_cache(maxsize=1 << 12, typed=True)(plain)
 
     def build(*operands: Argument, **modifiers: int) -> Instruction:
@@ -73,7 +75,8 @@ class Builder:
     def __getattr__(self, name: str) -> Callable[..., Instruction]:
         if name.startswith("_"):
             raise AttributeError(name)
-        return _mnemonic(name)
+        build = self.__dict__[name] = _mnemonic(name)  # where the next look-up finds it at once
+        return build
 
 
 op = Builder()

@@ -17,7 +17,7 @@ READ, WRITE, KILL = 1, 2, 4
 VECTOR_SLOTS = 8
 _SCALAR_SLOTS = 5
 _MAX_WIDTH = 32
-_CHUNK = 1 << 15
+_CHUNK = 1 << 12
 
 _VECTOR_KINDS = ("vgpr", "vgpr16", "opposite", "source", "source16")
 _SCALAR_KINDS = ("sgpr", "pair", "scalar", "source", "source16")
@@ -52,16 +52,13 @@ class _Slots:
         self.width[place], self.role[place] = spec.width, spec.role
         self.access[place] = READ * spec.read | WRITE * spec.written | KILL * (not spec.read)
 
-    def fields(
-        self, code: Code, starts: NDArray[np.int64], layouts: NDArray[np.intp]
-    ) -> Iterator[tuple[int, NDArray[np.intp], NDArray[np.intp], NDArray[np.uint32]]]:
-        """For each slot: the rows that use it, their places in the flattened tables, and their fields."""
-        used = self.used.take(layouts)
-        for slot in range(used.max(initial=0)):
-            rows = np.flatnonzero(used > slot)
-            places = layouts.take(rows) * self.word.shape[1] + slot
-            words = code.words.take(starts.take(rows) + self.word.take(places))
-            yield slot, rows, places, words >> self.shift.take(places) & self.mask.take(places)
+    def fields(self, code: Code, starts: NDArray[np.int64], layouts: NDArray[np.intp]) -> NDArray[np.uint32]:
+        """A row for each instruction and a column for each slot. One that is not used gives 0."""
+        words = self.word.take(layouts, axis=0)
+        fields = code.words.take(starts.repeat(words.shape[1]).reshape(words.shape) + words)
+        fields >>= self.shift.take(layouts, axis=0)
+        fields &= self.mask.take(layouts, axis=0)
+        return fields
 
 
 class _Tables:
@@ -129,14 +126,17 @@ def scalar_effects(code: Code, indices: Indices) -> tuple[NDArray[np.uint64], ND
     reads, writes = np.empty((2, len(indices), 2), np.uint64)
     for part, starts, layouts in _chunks(code, indices):
         reads[part], writes[part] = tables.reads.take(layouts, axis=0), tables.writes.take(layouts, axis=0)
-        for _, rows, places, fields in slots.fields(code, starts, layouts):
-            scalar = np.flatnonzero((fields < 128) | (fields - 251 < 3))
-            rows, places = rows.take(scalar), places.take(scalar)
-            selectors = fields.take(scalar) << slots.added.take(places)
+        fields = slots.fields(code, starts, layouts)
+        is_scalar = (fields < 128) | (fields - 251 < 3)
+        used = slots.used.take(layouts)
+        for slot in range(used.max()):
+            rows = (is_scalar[:, slot] & (used > slot)).nonzero()[0]
+            places = layouts.take(rows) * _SCALAR_SLOTS + slot
+            selectors = fields.take(rows * _SCALAR_SLOTS + slot) << slots.added.take(places)
             keys = slots.width.take(places).astype(np.intp) * 512 + selectors
             access = slots.access.take(places)
             for result, bit in ((reads[part], READ), (writes[part], WRITE)):
-                chosen = np.flatnonzero(access & bit)
+                chosen = (access & bit != 0).nonzero()[0]
                 targets = rows.take(chosen)
                 merged = result.take(targets, axis=0) | masks.take(keys.take(chosen), axis=0)
                 # Assigning whole rows as single 16-byte items is several times faster.
@@ -147,21 +147,23 @@ def scalar_effects(code: Code, indices: Indices) -> tuple[NDArray[np.uint64], ND
 def vector_operands(code: Code, indices: Indices) -> VectorOperands:
     tables = _tables()
     slots = tables.vector
-    first = np.zeros((len(indices), VECTOR_SLOTS), np.int16)
-    count, role, access = np.zeros((3, len(indices), VECTOR_SLOTS), np.uint8)
+    first = np.empty((len(indices), VECTOR_SLOTS), np.int16)
+    count, role, access = np.empty((3, len(indices), VECTOR_SLOTS), np.uint8)
     for part, starts, layouts in _chunks(code, indices):
         role[part], access[part] = slots.role.take(layouts, axis=0), slots.access.take(layouts, axis=0)
-        for slot, rows, places, fields in slots.fields(code, starts, layouts):
-            vector = (fields | slots.added.take(places)) >= 256
-            widths, irregular = slots.width.take(places), tables.irregular.take(places)
-            for kind in np.flatnonzero(np.bincount(irregular[irregular > 0])).tolist():
-                chosen, spec = np.flatnonzero(irregular == kind), tables.irregular_specs[kind]
-                if spec and spec.kind == "opposite":
-                    fields[chosen] = fields[chosen] << 1 | ~code.words[starts[rows[chosen]] + 1] >> 24 & 1
-                elif spec:
-                    widths[chosen] = _widths(spec, code.words, starts[rows[chosen]])
-            first[part, slot][rows] = fields & 0xFF
-            count[part, slot][rows] = widths * vector
+        fields, widths = slots.fields(code, starts, layouts), slots.width.take(layouts, axis=0)
+        is_vector = (fields | slots.added.take(layouts, axis=0)) >= 256
+        irregular = tables.irregular.take(layouts, axis=0).ravel()
+        places = (irregular > 0).nonzero()[0]
+        kinds = irregular.take(places)
+        for kind in np.bincount(kinds).nonzero()[0].tolist():
+            chosen, spec = places[kinds == kind], tables.irregular_specs[kind]
+            own_starts = starts.take(chosen // VECTOR_SLOTS)
+            if spec and spec.kind == "opposite":
+                fields.put(chosen, fields.take(chosen) << 1 | ~code.words.take(own_starts + 1) >> 24 & 1)
+            elif spec:
+                widths.put(chosen, _widths(spec, code.words, own_starts))
+        first[part], count[part] = fields & 0xFF, widths * is_vector
     return VectorOperands(first, count, role, access)
 
 

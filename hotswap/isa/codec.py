@@ -63,7 +63,7 @@ def decode(words: Sequence[int], mode: int = 0) -> Instruction:
     layout = opcode.layout
     mode = int(mode) & 0xFF
     operands: list[Operand] = []
-    for spec in layout.operands:
+    for spec, width in zip(layout.operands, layout.widths_in(bits), strict=True):
         kind = spec.kind
         field = bits >> spec.shift & spec.field_mask
         if kind == "immediate":
@@ -75,7 +75,6 @@ def decode(words: Sequence[int], mode: int = 0) -> Instruction:
                 bits |= 1 << VIRTUAL_OP_SEL + spec.half_bit
         elif kind == "opposite":
             field = field << 1 | ~bits >> _VDST_X & 1
-        width = spec.width_in(bits) if spec.sized_by else spec.width
         operand = _register_or_constant(kind, field, width, mode >> spec.bank_shift & 3)
         operands.append(operand or _literal(layout, spec, field, bits))
     return Instruction(opcode, tuple(operands), _modifiers(layout, bits & layout.modifier_mask))

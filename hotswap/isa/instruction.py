@@ -134,8 +134,8 @@ class Instruction:
         for opcode in (self.opcode,) if name is None else opcodes_named(name):
             places = opcode.layout.places
             modifiers = {**self.modifiers, **{key: changes[key] for key in changes if key not in places}}
-            for key, spec in self.opcode.modifiers.items():
-                if key not in opcode.modifiers and modifiers.get(key) == spec.default:
+            for key in self.opcode.modifiers.keys() - opcode.modifiers.keys():
+                if modifiers.get(key) == self.opcode.modifiers[key].default:
                     del modifiers[key]
             try:
                 if missing := [key for key in places if key not in changes and key not in current]:
@@ -191,15 +191,17 @@ def checked(
         values, bits = _checked_modifiers(layout, **modifiers)
         if layout.sized and "saddr" in layout.places and arguments[layout.places["saddr"]] == NULL:
             bits |= NULL.index
-        operands: list[Operand] = []
-        for place, (spec, argument) in enumerate(zip(layout.operands, arguments, strict=True)):
-            width = spec.width_in(bits) if spec.sized_by else spec.width
-            if original and argument is original.operands[place] and not spec.sized_by:
-                operands.append(original.operands[place])
-            else:
-                # The cache takes -0.0 for 0.0.
-                check = _checked_operand.__wrapped__ if type(argument) is float else _checked_operand
-                operands.append(check(spec, width, argument))
+        # The cache takes -0.0 for 0.0.
+        check = _checked_operand.__wrapped__ if float in map(type, arguments) else _checked_operand
+        widths = layout.widths_in(bits)
+        if original is None:
+            operands = list(map(check, layout.operands, widths, arguments))
+        else:
+            rows = zip(layout.operands, widths, arguments, original.operands, strict=True)
+            operands = [
+                kept if argument is kept and not spec.sized_by else check(spec, width, argument)
+                for spec, width, argument, kept in rows
+            ]
         _check_together(layout, operands, values)
     except ValueError as error:
         raise ValueError(f"{opcode.name}: {error}") from None
@@ -296,6 +298,8 @@ def _check_register(spec: OperandSpec, width: int, register: Vgpr | Sgpr) -> Non
 def _check_together(layout: Layout, operands: list[Operand], modifiers: dict[str, int]) -> None:
     if Literal in map(type, operands) and len({each for each in operands if isinstance(each, Literal)}) > 1:
         raise ValueError("can have only one literal")
+    if layout.kinds.isdisjoint(("opposite", "source16")):
+        return
     for spec, operand in zip(layout.operands, operands, strict=True):
         if spec.kind == "opposite":
             first = operands[0]

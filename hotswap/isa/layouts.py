@@ -146,9 +146,22 @@ class Layout:
         self.implicit_reads = sum(_IMPLICIT[name] for name in lists.get("reads", ()))
         self.implicit_writes = sum(_IMPLICIT[name] for name in lists.get("writes", ()))
         self.sized = any(spec.sized_by for spec in self.operands)
+        self._sizing_mask = 0  # the bits on which the width of any operand depends
+        for spec in self.operands:
+            if spec.sized_by:
+                self._sizing_mask |= spec.sizing.encoding_mask if spec.sizing else 0x7F
+        self._widths: dict[int, tuple[int, ...]] = {}
+        self.kinds = frozenset(spec.kind for spec in self.operands)
         self.literal_words = literal_words(text)
         # The selectors that can ask for a literal.
         has_room = not self.dpp and self.format not in (Format.VOPD3, Format.VOP3PX2)
         self.literal_sources = tuple(
             spec.shift for spec in self.operands if has_room and spec.kind in ("source", "source16", "scalar")
         )
+
+    def widths_in(self, bits: int) -> tuple[int, ...]:
+        """The number of registers that each operand has in an encoding."""
+        bits &= self._sizing_mask
+        if bits not in self._widths:
+            self._widths[bits] = tuple(spec.width_in(bits) for spec in self.operands)
+        return self._widths[bits]

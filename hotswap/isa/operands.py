@@ -1,7 +1,8 @@
 """The values that an instruction's operands can have."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import lru_cache
+from typing import Any, Self
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +15,9 @@ class Register:
     def part(self, offset: int, count: int = 1) -> Self:
         if offset < 0 or count < 1 or offset + count > self.count:
             raise ValueError(f"{self} has no {count} registers at offset {offset}")
-        return type(self)(self.index + offset, count)
+        kind: type = type(self)
+        part: Self = _shared(kind, self.index + offset, count)
+        return part
 
     def overlaps(self, other: object) -> bool:
         if not isinstance(other, type(self)):
@@ -24,6 +27,12 @@ class Register:
     @property
     def mask(self) -> int:
         return (1 << self.count) - 1 << self.index
+
+
+@lru_cache(maxsize=1 << 12, typed=True)
+def _shared(kind: type, index: int, count: int) -> Any:
+    """One object for equal registers, which is quicker to find than to make or to compare."""
+    return kind(index, count)
 
 
 class Vgpr(Register):

@@ -19,14 +19,14 @@ def indices(values: ArrayLike = ()) -> Indices:
 def offsets(lengths: Indices) -> Indices:
     """Where each piece starts when they are laid end to end, and then the total."""
     result = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=result[1:])
+    lengths.cumsum(out=result[1:])
     return result
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:
     """`range(start, start + length)` for each pair, joined."""
     bounds = offsets(lengths)
-    return indices(np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1]))
+    return indices((starts - bounds[:-1]).repeat(lengths) + np.arange(bounds[-1]))
 
 
 def looked_up(table: NDArray[Any], keys: NDArray[Any]) -> NDArray[Any]:
@@ -54,8 +54,10 @@ def distinct(*arrays: Indices) -> Indices:
     """The sorted union. Quicker than `np.unique` on the nearly sorted arrays met here."""
     values = np.concatenate(arrays)
     values.sort(kind="stable")
-    is_first = np.ones(len(values), np.bool_)
-    is_first[1:] = values[1:] != values[:-1]
+    if len(values) < 2:
+        return values
+    is_first = np.empty(len(values), np.bool_)
+    is_first[0], is_first[1:] = True, values[1:] != values[:-1]
     return values[is_first]
 
 
@@ -63,8 +65,9 @@ def find(haystack: Indices, needles: Indices) -> Indices:
     """The position of each needle in a sorted array, or -1."""
     if not len(haystack) or not len(needles):
         return np.full(len(needles), -1)
-    nearest = np.minimum(haystack.searchsorted(needles), len(haystack) - 1)
-    return np.where(haystack[nearest] == needles, nearest, -1)
+    places = haystack.searchsorted(needles)
+    places[haystack.take(places, mode="clip") != needles] = -1
+    return places
 
 
 def common(one: Indices, other: Indices) -> Indices:

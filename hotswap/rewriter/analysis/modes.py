@@ -62,8 +62,8 @@ def latest(
     writes: tuple[Indices, Indices], firsts: Indices, instructions: Indices, otherwise: Indices
 ) -> Indices:
     """What the last write between each first and its instruction left, or else `otherwise`."""
-    writers, values = np.append(-1, writes[0]), np.append(0, writes[1])
-    last = np.searchsorted(writers, instructions) - 1
+    writers, values = np.concatenate([[-1], writes[0]]), np.concatenate([[0], writes[1]])
+    last = writers.searchsorted(instructions) - 1
     return np.where(writers[last] >= firsts, values[last], otherwise)
 
 
@@ -98,13 +98,16 @@ class Modes:
 
     def may_be_expert(self, instructions: Indices) -> Flags:
         """Whether software may have to order VALU and memory instructions. A needless wait does no harm."""
-        code, suspects = self._flow.code, self._suspects
-        names_it = code.hwreg(suspects).register == HW_REG_WAVE_SCHED_MODE
-        writers = suspects[names_it & SETS_REGISTER[code.opcodes[suspects]]]
-        if not len(writers):
+        if not len(self._scheduling_writes):
             return np.zeros(len(instructions), np.bool_)
         graph = self._graph()
-        return flagged(graph.family_of(writers), len(self._flow.functions))[graph.family_of(instructions)]
+        is_expert = flagged(graph.family_of(self._scheduling_writes), len(self._flow.functions))
+        return is_expert[graph.family_of(instructions)]
+
+    @cached_property
+    def _scheduling_writes(self) -> Indices:
+        writers = self._flow.select(SETS_REGISTER)
+        return indices(writers[self._flow.code.hwreg(writers).register == HW_REG_WAVE_SCHED_MODE])
 
     @cached_property
     def entering_blocks(self) -> Indices:

@@ -1,5 +1,6 @@
 """An object's code, with each analysis run only if something asks for it."""
 
+from bisect import bisect_right
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ class Program:
         self._vectors: dict[int, Vectors] = {}
 
     def family_of(self, index: int) -> int:
-        return int(self.graph.family_of_function[self.functions.firsts.searchsorted(index, "right") - 1])
+        return int(self.graph.family_of_function.item(bisect_right(self.functions.firsts.data, index) - 1))
 
     def vectors(self, family: int) -> "Vectors":
         if family not in self._vectors:

@@ -13,6 +13,10 @@ from hotswap.isa import READ, WRITE, Code, vector_operands
 from hotswap.isa.hardware import VGPR_BANK, VGPR_BLOCK, VGPR_COUNT
 from hotswap.rewriter.arrays import Flags, Indices
 
+# A set of accesses has a bit for the read of each VGPR, and from here on one for its write.
+_WRITES = 2 * VGPR_COUNT
+EVERY_ACCESS = -1
+
 _EVERY_BLOCK = ~np.uint64(0)
 _RUN_OF_BITS = np.array([0, 0b1, 0b11, 0b111, 0b1111], np.uint64)  # by length
 _EVERY_BANK = sum(1 << first for first in range(0, VGPR_COUNT, VGPR_BANK))
@@ -27,6 +31,13 @@ class Registers(NamedTuple):
 
     reads: int
     writes: int
+
+    def accesses(self) -> int:
+        return self.reads | self.writes << _WRITES
+
+    def barred(self) -> int:
+        """The accesses that clash with the instruction while it runs."""
+        return self.writes | (self.reads | self.writes) << _WRITES
 
 
 class Operands(NamedTuple):
@@ -45,7 +56,8 @@ class Operands(NamedTuple):
         width = np.ascontiguousarray(found.count.T)
         used = np.flatnonzero(width.any(axis=1)).max(initial=0) + 1
         role, access = (np.ascontiguousarray(part[:, :used].T) for part in (found.role, found.access))
-        may_be_zero, may_be_one = np.divmod(possibilities.astype(np.uint16), 1 << 8)
+        modes = possibilities.astype(np.uint16)
+        may_be_zero, may_be_one = modes >> np.uint16(8), modes & np.uint16(0xFF)
         bank = _field(may_be_one, role)
         first = (bank * VGPR_BANK).astype(np.int16) + found.first[:, :used].T
         return cls(first, width[:used], bank & _field(may_be_zero, role) != 0, role, access)
@@ -58,9 +70,9 @@ class Operands(NamedTuple):
 
     def overlap(self, ones: Indices, others: Indices) -> Flags:
         """For pairs of instructions, whether each operand of the one may overlap each of the other."""
-        width = self.width[:, None, ones].astype(np.int16)
-        other_width = self.width[:, others].astype(np.int16)
-        distance = self.first[:, others] - self.first[:, None, ones]
+        width = self.width.take(ones, axis=1)[:, None].astype(np.int16)
+        other_width = self.width.take(others, axis=1).astype(np.int16)
+        distance = self.first.take(others, axis=1) - self.first.take(ones, axis=1)[:, None]
         overlaps = (distance < width) & (-distance < other_width)
         if self.in_any_bank.any():
             is_doubtful = self.in_any_bank[:, None, ones] | self.in_any_bank[:, others]

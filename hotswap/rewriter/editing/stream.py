@@ -5,13 +5,15 @@ the first instruction of its site's edit, a transfer is the last of its own, and
 still holds. Every array here is indexed by drafted instruction.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from hotswap.isa import scan
 from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.modes import MAY_SET_STATE, MODE_ZERO, bank_writes, latest
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Flags, Indices, flagged, indices, looked_up, offsets
+from hotswap.rewriter.arrays import Flags, Indices, distinct, flagged, indices, looked_up, offsets
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
 from hotswap.rewriter.editing.draft import Draft
 from hotswap.rewriter.editing.operands import Operands
@@ -53,8 +55,9 @@ class Stream:
 
     def successors(self, instruction: int) -> list[int]:
         """What can run next, after an instruction that does not leave."""
-        following = [instruction + 1] if self.falls[instruction] else []
-        return following if self.target[instruction] < 0 else [*following, self.target.item(instruction)]
+        following = [instruction + 1] if self.falls.item(instruction) else []
+        target = self.target.item(instruction)
+        return following if target < 0 else [*following, target]
 
     def arrivals(self) -> Drafted:
         """Where a return, a computed jump or a call through a pointer may lead."""
@@ -79,12 +82,16 @@ class Stream:
         return indices(originals + self._added[self._sites.searchsorted(originals)])
 
     def operands(self, instructions: Drafted) -> Operands:
-        return Operands.of(self.code, instructions, self._modes(instructions))
+        return Operands.of(self.code, instructions, self._modes.take(instructions))
 
-    def _modes(self, instructions: Indices) -> Indices:
-        if (self._writes[1] == MODE_ZERO).all():
-            return np.full(len(instructions), MODE_ZERO)
-        graph, modes = self._program.graph, self._program.modes
-        firsts = self.first_of(graph.firsts)
-        blocks = firsts.searchsorted(instructions, "right") - 1
-        return latest(self._writes, firsts[blocks], instructions, modes.entering_blocks[blocks])
+    @cached_property
+    def _modes(self) -> Indices:
+        """The possibilities for each instruction's bank mode, which changes only at a block or a write."""
+        writers, values = self._writes
+        if (values == MODE_ZERO).all():
+            return np.full(len(self.code), MODE_ZERO, np.uint16)
+        firsts = self.first_of(self._program.graph.firsts)
+        changes = distinct(indices([0]), firsts, writers + 1)
+        blocks = firsts.searchsorted(changes, "right") - 1
+        modes = latest(self._writes, firsts[blocks], changes, self._program.modes.entering_blocks[blocks])
+        return modes.astype(np.uint16).repeat(np.diff(changes, append=len(self.code)))

@@ -48,13 +48,15 @@ def pad(bench: Workbench) -> Originals:
 
 def _victims(bench: Workbench, hazard: Neighbours) -> Drafted:
     patched, code = bench.patched, bench.program.code
-    is_edited = patched.each([bool(outcome.words) for outcome in patched.outcomes]) > 0
-    keeps_slot = patched.each([bool(hazard.slots[list(each.opcodes)].any()) for each in patched.outcomes]) > 0
-    emptied = patched.sites[is_edited & ~keeps_slot & hazard.slots[code.opcodes[patched.sites]]]
+    is_slot = hazard.slots.item
+    lacks_slot = [bool(each.words) and not any(map(is_slot, each.opcodes)) for each in patched.outcomes]
+    emptied = patched.sites[patched.each(lacks_slot) > 0]
+    emptied = emptied[hazard.slots.take(code.opcodes.take(emptied))]
     if not len(emptied) and not bench.generates(hazard.producers | hazard.victims):
         return Drafted(indices())
     if not bench.holds(hazard.victims) or not len(producers := bench.select(hazard.producers)):
         return Drafted(indices())
+    is_edited = patched.each([len(outcome.words) for outcome in patched.outcomes]) > 0
     return _Flow(bench, hazard, patched.sites[is_edited], emptied).victims(producers)
 
 

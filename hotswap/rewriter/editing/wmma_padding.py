@@ -54,7 +54,7 @@ class Padding:
 
     def between(self, producer: int, last: Gap) -> int:
         gaps = self._gaps[bisect_left(self._gaps, Gap(producer, True)) : bisect_right(self._gaps, last)]
-        return sum(self.counts[gap] for gap in gaps)
+        return sum(map(self.counts.__getitem__, gaps))
 
 
 def pad_after(bench: Workbench, producers: Drafted) -> Originals:
@@ -80,10 +80,12 @@ def _with_escapes(
         if turn in to_leave
     ]
     padding = Padding(shortfalls + departures)
-    left = [
-        Escape(producer, turn, missing - padding.between(producer, Gap(turn, False)))
-        for producer, turn, missing in escapes
-    ]
+    left = escapes
+    if padding.counts:
+        left = [
+            Escape(producer, turn, missing - padding.between(producer, Gap(turn, False)))
+            for producer, turn, missing in escapes
+        ]
     if left := [escape for escape in left if escape.missing > 0]:
         beyond.pad(left, padding.counts)
     return padding.counts
@@ -140,8 +142,12 @@ def _dependent(stream: Stream, producers: Indices, consumers: Indices) -> Indice
     is_wild = TOUCHES_ANY.take(opcodes).take(consumers)
     may_need = results.take(producers) & needing.take(consumers)
     may_spoil = inputs.take(producers) & spoiling.take(consumers)
-    suspects = np.flatnonzero(may_need | may_spoil)
+    suspects = np.flatnonzero(may_need | may_spoil != 0)
     earlier, later = producers[suspects], consumers[suspects]
-    matters = np.where(writes[:, None, earlier], needs_result[:, later], spoils_input[:, later])
+    matters = np.where(
+        writes.take(earlier, axis=1)[:, None],
+        needs_result.take(later, axis=1),
+        spoils_input.take(later, axis=1),
+    )
     clashes = operands.overlap(earlier, later) & matters
     return distinct(suspects[clashes.any(axis=(0, 1))], np.flatnonzero(is_wild))

@@ -70,10 +70,12 @@ class Workbench:
 
     def select(self, opcodes: Flags) -> Drafted:
         """The reachable instructions with one of the opcodes, whether original or generated."""
-        return self.stream.select(opcodes) if self.holds(opcodes) else Drafted(indices())
+        if self._stream is None and not self.holds(opcodes):
+            return Drafted(indices())
+        return self.stream.select(opcodes)
 
     def generates(self, opcodes: Flags) -> bool:
-        return bool(opcodes[indices(list(self._added_opcodes))].any())
+        return any(map(opcodes.item, self._added_opcodes))
 
     def holds(self, opcodes: Flags) -> bool:
         """Whether the original or an edit has one of the opcodes."""
@@ -129,9 +131,8 @@ class Workbench:
         found = np.zeros(len(gaps.instructions), np.bool_)
         for filled, _, _ in self._pending:
             before, after = filled.instructions[~filled.is_after], filled.instructions[filled.is_after]
-            found |= np.where(
-                gaps.is_after, np.isin(gaps.instructions, after), np.isin(gaps.instructions, before)
-            )
+            places = [find(np.sort(side), gaps.instructions) for side in (after, before)]
+            found |= np.where(gaps.is_after, *places) >= 0
         return found
 
     def refuse(self, sites: Originals, reason: str, rule: Rule) -> None:

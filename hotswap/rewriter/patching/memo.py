@@ -8,7 +8,7 @@ Invariant: an outcome depends on nothing but its path in the tree. Whatever a pa
 must therefore be in `ROOT`, in the options, or asked through `Visit.ask`.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from typing import NamedTuple, cast
 
@@ -37,7 +37,7 @@ class Patched(NamedTuple):
     kinds: Indices
     outcomes: list[Outcome]
 
-    def each(self, values: list[int]) -> Indices:
+    def each(self, values: Sequence[int]) -> Indices:
         """Spread a value for each outcome over the sites."""
         return indices(values)[self.kinds]
 

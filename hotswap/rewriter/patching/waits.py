@@ -7,6 +7,7 @@ A tensor operation is never replayed from its registers, since its engine keeps 
 """
 
 from collections.abc import Sequence
+from functools import cache
 
 from hotswap.isa import Instruction, Unit, effects, encode, op
 from hotswap.rewriter.analysis.sgpr_liveness import MAY_REPLAY
@@ -21,6 +22,7 @@ MOVES = (Unit.DS, Unit.VMEM)
 EVERYTHING = -1
 
 
+@cache
 def wait_alu(counters: int) -> Instruction:
     return op.s_wait_alu(NO_WAIT & ~counters)
 
@@ -30,7 +32,7 @@ def with_expert_waits(instructions: Sequence[Instruction], original: Instruction
     before, unit = effects(original), original.opcode.unit
     # Registers that work from before the site may be using, and those that the replacement's own work is.
     earlier_writes = ~(before.vector_reads | before.vector_writes) if unit in MOVES else EVERYTHING
-    earlier_reads = {unit: ~before.vector_writes}
+    earlier_reads_of_own_unit, earlier_reads_of_others = ~before.vector_writes, EVERYTHING
     being_written = being_read = 0
     result: list[Instruction] = []
     for instruction in instructions:
@@ -38,8 +40,9 @@ def with_expert_waits(instructions: Sequence[Instruction], original: Instruction
         touched = effect.vector_reads | effect.vector_writes
         if own_unit in MOVES and touched & (earlier_writes | being_written):
             counters |= VA_VDST
-        waited = unit if own_unit in COMPUTES and unit in COMPUTES else own_unit
-        if effect.vector_writes & (earlier_reads.get(waited, EVERYTHING) | being_read):
+        is_alike = own_unit == unit or (own_unit in COMPUTES and unit in COMPUTES)
+        earlier_reads = earlier_reads_of_own_unit if is_alike else earlier_reads_of_others
+        if effect.vector_writes & (earlier_reads | being_read):
             counters |= VM_VSRC
         if counters:
             result.append(wait_alu(counters))
@@ -49,7 +52,7 @@ def with_expert_waits(instructions: Sequence[Instruction], original: Instruction
         if counters & VA_VDST:
             earlier_writes = being_written = 0
         if counters & VM_VSRC:
-            earlier_reads, being_read = dict.fromkeys(Unit, 0), 0
+            earlier_reads_of_own_unit = earlier_reads_of_others = being_read = 0
         if own_unit in COMPUTES:
             being_written |= effect.vector_writes
         elif own_unit in MOVES:

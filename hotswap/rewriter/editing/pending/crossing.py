@@ -10,15 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotswap.isa.hardware import VGPR_COUNT
 from hotswap.rewriter.arrays import Indices, distinct, indices
 from hotswap.rewriter.editing.coordinates import Drafted
-from hotswap.rewriter.editing.operands import Operands, Registers
+from hotswap.rewriter.editing.operands import EVERY_ACCESS, Operands, Registers
 from hotswap.rewriter.editing.pending.timeline import Timeline, Waits
 
-# A set of accesses has a bit for the read of each VGPR, and from here on one for its write.
-WRITES = 2 * VGPR_COUNT
-EVERY_ACCESS = -1
 WAIT, USER, WMMA = range(3)  # the kinds of event, in the order that they have at one instruction
 
 
@@ -73,8 +69,8 @@ class Crossing:
         is_free = np.maximum(timeline.issues[last] + timeline.cycles[last], times[rows])
         table = np.stack([blocks[rows], last - wmmas, finishes - times[rows], finishes - is_free], 1).tolist()
         leaving = defaultdict(list)
-        for (block, age, finish, rest), (reads, writes) in zip(table, self._registers(wmmas), strict=True):
-            leaving[block].append(Pending(age, finish, rest, writes | (reads | writes) << WRITES))
+        for (block, age, finish, rest), registers in zip(table, self._registers(wmmas), strict=True):
+            leaving[block].append(Pending(age, finish, rest, registers.barred()))
         return leaving
 
     def _spread(self, nodes: list[int], successors: list[list[int]], seeds: dict[int, list[Pending]]) -> None:
@@ -132,10 +128,10 @@ class Crossing:
         rows = zip(
             self._registers(users + len(timeline.wmmas)), timeline.uses_any[users].tolist(), strict=True
         )
-        return [EVERY_ACCESS if uses_any else reads | writes << WRITES for (reads, writes), uses_any in rows]
+        return [EVERY_ACCESS if uses_any else registers.accesses() for registers, uses_any in rows]
 
     def _registers(self, columns: Indices) -> list[Registers]:
-        return Operands._make(part[:, columns] for part in self._timeline.operands).registers()
+        return Operands._make(part.take(columns, axis=1) for part in self._timeline.operands).registers()
 
 
 def _after_wmma(pending: list[Pending], now: int, cycles: int) -> list[Pending]:
