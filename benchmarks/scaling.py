@@ -1,20 +1,22 @@
 #!/usr/bin/env python3
 """Show how processor time and memory grow with ten times the input, for each shape of code and each command.
 
-Each command runs in a fresh process: first on a tiny input of the same shape, which is its start-up, and then
-on the one that is measured. Memory is what that adds to the peak resident size.
+Each command runs in a fresh process, first on a tiny input of the same shape. What it takes for that one is
+start-up, and is left out. Memory is how far the resident size then rises.
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import os
-import resource
+import re
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import generated
 from corpus import precompile
@@ -24,8 +26,10 @@ from hotswap import cli, tuning
 
 COMMANDS = ("scan", "rewrite", "verify", "diff", "cost")
 TINY = 3
-# The resident size grows in steps of about this many megabytes, so less cannot be measured.
-MEMORY_STEP = 1.0
+TICK, PAGE = 0.001, 0.004  # the fewest seconds and megabytes that can be measured
+RESET_PEAK = "5"  # see proc_pid_clear_refs(5)
+
+Result = TypeVar("Result")
 
 
 class Cost(NamedTuple):
@@ -50,26 +54,36 @@ def run(command: str, shape: Shape, path: Path) -> None:
         raise Failed(f"exit {status}")
 
 
-def used() -> Cost:
-    return Cost(time.process_time(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+def seconds(command: str, shape: Shape, path: Path) -> float:
+    start = time.process_time()
+    run(command, shape, path)
+    return time.process_time() - start
+
+
+def peak_megabytes() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def probe(command: str, name: str, tiny: Path, path: Path) -> Cost:
     for stream in (sys.stdout, sys.stderr):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     tuning.tune()
-    run(command, SHAPES[name], tiny)
-    before = used()
-    run(command, SHAPES[name], path)
-    after = used()
-    return Cost(after.seconds - before.seconds, max(after.megabytes - before.megabytes, MEMORY_STEP))
+    start_up = min(seconds(command, SHAPES[name], tiny) for _ in range(3))
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text(RESET_PEAK)
+    before = peak_megabytes()
+    spent = seconds(command, SHAPES[name], path)
+    return Cost(max(spent - start_up, TICK), max(peak_megabytes() - before, PAGE))
+
+
+def apart(work: Callable[..., Result], *arguments: object) -> Result:
+    """In a process of its own, which leaves no free memory behind in this one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def measure(command: str, name: str, tiny: Path, path: Path, rounds: int) -> Cost:
-    costs = []
-    for _ in range(rounds):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            costs.append(pool.submit(probe, command, name, tiny, path).result())
+    costs = [apart(probe, command, name, tiny, path) for _ in range(rounds)]
     return Cost(min(cost.seconds for cost in costs), min(cost.megabytes for cost in costs))
 
 
@@ -80,7 +94,7 @@ def build(name: str, size: int, directory: Path) -> Path:
 def show(name: str, directory: Path, options: argparse.Namespace) -> float:
     """Prints the shape's rows, and returns its worst ratio."""
     size = options.size or SHAPES[name].size
-    tiny, *inputs = (build(name, each, directory) for each in (TINY, size, 10 * size))
+    tiny, *inputs = (apart(build, name, each, directory) for each in (TINY, size, 10 * size))
     commands = [command for command in COMMANDS if command in (options.command or COMMANDS)]
     worst = 0.0
     for command in commands:

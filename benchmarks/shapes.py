@@ -97,6 +97,20 @@ def indirect_calls(count: int) -> Iterator[str]:
         yield f".data\n.p2align 3\n.quad f{number}"
 
 
+def tail_calls(count: int) -> Iterator[str]:
+    """Each function is called, and may return or jump to the next."""
+    yield from _kernel(*(_call(f"f{number}") for number in range(count)))
+    for number in range(count):
+        onward = f"{_address(f'f{number + 1}')}\ns_set_pc_i64 s[0:1]"
+        yield from function(f"f{number}", [TENSOR_LOAD, _guarded(onward), RETURN])
+    yield from function(f"f{count}", [RETURN])
+
+
+def kernels_with_scratch(count: int) -> Iterator[str]:
+    for number in range(count):
+        yield from _kernel(TENSOR_LOAD, E5M3, name=f"kernel{number}")
+
+
 def returns(count: int) -> list[str]:
     """One function, with many callers and many returns, each through a copy of its link."""
     leave = f"s_mov_b64 s[4:5], s[30:31]\n{SITE}\ns_set_pc_i64 s[4:5]"
@@ -151,27 +165,29 @@ TRANSCENDENTAL = (
 CLAUSE = "s_clause 1\nglobal_load_b32 v4, v0, s[4:5]\nglobal_load_b32 v5, v0, s[6:7]"
 
 SHAPES = {
-    "kernels": Shape(many_kernels, 300),
-    "sites": Shape(many_sites, 1000),
-    "functions": Shape(many_functions, 300),
-    "trampolines": Shape(many_sites, 500, ("--placement", "trampoline")),
-    "wmmas": Shape(wmmas, 300),
-    "wmmas-banks": Shape(wmmas_with_banks, 300),
-    "wmmas-expert": Shape(wmmas_in_expert_mode, 300),
+    "kernels": Shape(many_kernels, 1000),
+    "sites": Shape(many_sites, 1500),
+    "functions": Shape(many_functions, 150),
+    "trampolines": Shape(many_sites, 1000, ("--placement", "trampoline")),
+    "wmmas": Shape(wmmas, 1000),
+    "wmmas-banks": Shape(wmmas_with_banks, 700),
+    "wmmas-expert": Shape(wmmas_in_expert_mode, 400),
     "deep-calls": Shape(deep_calls, 150),
-    "deep-scratch": Shape(deep_calls_with_scratch, 60),
-    "shared-callees": Shape(shared_callees, 60),
-    "indirect-calls": Shape(indirect_calls, 60),
-    "tensor-loads": Shape(behind_branches(TENSOR_LOAD), 300),
-    "e5m3": Shape(behind_branches(E5M3), 150),
-    "long-branches": Shape(long_branches, 300),
-    "branch-limits": Shape(branches_at_their_limit, 500),
+    "deep-scratch": Shape(deep_calls_with_scratch, 100),
+    "shared-callees": Shape(shared_callees, 100),
+    "indirect-calls": Shape(indirect_calls, 250),
+    "tail-calls": Shape(tail_calls, 100),
+    "kernel-scratch": Shape(kernels_with_scratch, 100),
+    "tensor-loads": Shape(behind_branches(TENSOR_LOAD), 1000),
+    "e5m3": Shape(behind_branches(E5M3), 500),
+    "long-branches": Shape(long_branches, 600),
+    "branch-limits": Shape(branches_at_their_limit, 600),
     "returns": Shape(returns, 200),
-    "tables": Shape(tables, 200),
-    "fences": Shape(behind_branches(f"{ACQUIRE}\n{RELEASE}"), 300),
-    "transcendentals": Shape(behind_branches(TRANSCENDENTAL), 300),
-    "cluster-loads": Shape(behind_branches("cluster_load_b32 v1, v0, s[4:5]"), 300),
-    "clauses": Shape(behind_branches(f"{CLAUSE}\n{SITE}"), 300),
-    "loops": Shape(loops, 150),
-    "nested-loops": Shape(nested_loops, 100),
+    "tables": Shape(tables, 400),
+    "fences": Shape(behind_branches(f"{ACQUIRE}\n{RELEASE}"), 1000),
+    "transcendentals": Shape(behind_branches(TRANSCENDENTAL), 1000),
+    "cluster-loads": Shape(behind_branches("cluster_load_b32 v1, v0, s[4:5]"), 2000),
+    "clauses": Shape(behind_branches(f"{CLAUSE}\n{SITE}"), 3000),
+    "loops": Shape(loops, 600),
+    "nested-loops": Shape(nested_loops, 200),
 }
