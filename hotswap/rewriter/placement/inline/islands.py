@@ -8,12 +8,13 @@ Adding one makes `spacing` stale, so only a round that adds none gives the resul
 Positions are those of the draft.
 """
 
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from hotswap.rewriter.arrays import Flags, indices, offsets
+from hotswap.rewriter.arrays import Flags, Indices, indices, offsets
 from hotswap.rewriter.placement import jumps
 from hotswap.rewriter.placement.inline.coordinates import DraftPositions, Places
 from hotswap.rewriter.placement.jumps import Jump
@@ -60,6 +61,7 @@ class Islands:
         """`reserved` gives the words that something else needs before some positions."""
         self._reserved, self._find_berths = reserved, find_berths
         self.destinations: dict[int, list[int]] = {}  # of the islands at each position
+        self._in_use: list[int] = []  # those positions, in order
         self._skipped: set[int] = set()  # the positions whose islands need a branch over them
         self._serving: dict[int, list[int]] = {}  # the positions with an island for each destination
         self.spacing = Spacing(reserved)
@@ -125,20 +127,27 @@ class Islands:
         return hops[0]
 
     def _add(self, here: Stop, destination: int) -> Stop | None:
-        """A new island, as far on as may be: beside others, or else sheltered, or else anywhere."""
+        """A new island, as far on as may be."""
         is_forward = destination > here.position
         hops = SHORTEST_HOP, min(HOP, abs(destination - here.position) - 1)
         low, high = sorted(here.position + hop if is_forward else here.position - hop for hop in hops)
-        sheltered, anywhere = self._find_berths(low, high)
-        in_use = indices(sorted(at for at in self.destinations if low <= at <= high))
-        for berths, needs_skip in ((in_use, False), (sheltered, False), (anywhere, True)):
+        for berths, needs_skip in self._berths(low, high):
             furthest_first = berths[::-1] if is_forward else berths
             for at in map(int, furthest_first):
                 is_usable = at not in self._reserved and destination not in self.destinations.get(at, ())
                 if is_usable and abs(self.spacing.one(at) - here.place) <= LONGEST_SPACED_HOP:
-                    if needs_skip and at not in self.destinations:
-                        self._skipped.add(at)
+                    if at not in self.destinations:
+                        insort(self._in_use, at)
+                        if needs_skip:
+                            self._skipped.add(at)
                     self.destinations.setdefault(at, []).append(destination)
                     self._serving.setdefault(destination, []).append(at)
                     return self._island(at, destination)
         return None
+
+    def _berths(self, low: int, high: int) -> Iterator[tuple[Indices, bool]]:
+        """Beside other islands, or else sheltered, or else anywhere; and whether a new one needs a skip."""
+        yield indices(self._in_use[bisect_left(self._in_use, low) : bisect_right(self._in_use, high)]), False
+        sheltered, anywhere = self._find_berths(low, high)
+        yield sheltered, False
+        yield anywhere, True

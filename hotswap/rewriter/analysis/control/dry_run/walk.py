@@ -4,6 +4,7 @@ Invariant: there is an answer only if every transfer on every path has a known d
 caller outside the object. Few objects hold words that may be both code and data, and only they pay for it.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -33,6 +34,9 @@ from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
 
 MOST_STEPS = 50_000
+# The addresses that one addition may give, beside one for each call. More are the mark of an endless loop.
+MOST_SUMS = 256
+ADDITIONS = ("s_add_nc_u64", "s_add_co_u32")
 GIVEN = Symbol("given")
 FROM_OUTSIDE: Known = dict.fromkeys(range(106), GIVEN)
 BANKED = Lane(0, -1)  # is known once the bank mode may have changed, so that a VGPR's name says too little
@@ -97,6 +101,8 @@ class _DryRun:
     def __init__(self, listing: Listing) -> None:
         self._listing, self._steps = listing, 0
         self._seen: set[tuple[int, frozenset[object]]] = set()
+        self._sums = defaultdict[int, set[Value]](set)
+        self._most_sums = MOST_SUMS + len(listing.of_kind(Transfer.CALL, Transfer.SWAP_PC))
         self.has_run: Flags = np.zeros(len(listing.code), np.bool_)
         self.tables: set[int] = set()  # addresses that loads go through
         self.loaded: set[int] = set()
@@ -137,6 +143,10 @@ class _DryRun:
             known = known | {BANKED: 1}
         states = step(known, instruction, effect, listing.object)
         self._note_uses(instruction, effect, known, states)
+        if name in ADDITIONS:
+            self._sums[index].add(read(states[0], instruction.operands[0])[0])
+            if len(self._sums[index]) > self._most_sums:
+                raise _Lost
         if BANKED in known:
             for state in states:
                 self._let_loose(state.pop(place) for place in list(state) if isinstance(place, Lane))
