@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Time `hotswap cost --json` on a directory against rewriting every *.co in it.
+"""Time `hotswap cost --json` on a directory against a plain script that rewrites every *.co in it.
 
-Both run in one process at a time, take turns, and have their output thrown away.
+Both run in one process at a time, take turns, and have their output thrown away. Neither is tuned.
 """
 
 import argparse
@@ -9,6 +9,9 @@ import os
 import sys
 
 from corpus import REWRITE_ALL, best, measure, parse, precompile
+
+# The command without its tuning of the process, which the script that rewrites does not have either.
+COST_ALL = "import sys; from hotswap import cli; sys.exit(cli.run(['cost', '--json', sys.argv[1]]))"
 
 
 def main() -> None:
@@ -18,7 +21,7 @@ def main() -> None:
     if len(options.directories) > 1:
         parser.error("give one directory")
     commands = {
-        "hotswap cost": [sys.executable, "-m", "hotswap", "cost", "--json", options.directories[0]],
+        "hotswap cost": [sys.executable, "-c", COST_ALL, options.directories[0]],
         "hotswap rewrite": [sys.executable, "-c", REWRITE_ALL, os.devnull, *inputs],
     }
     precompile()

@@ -75,6 +75,9 @@ class Metadata:
         self._entries: list[tuple[int, int]] = []
         self.targets: list[Field] = []
         self._keys: set[bytes] = set()
+        # What the last entry was like
+        self._opening, self._other_keys = b"", 0
+        self._good_items: list[Any] = []
         self._shape: object = None
         self._places: list[int] = []
         self._good_arguments: set[bytes] = set()
@@ -182,19 +185,21 @@ class Metadata:
 
     def _check_kernel(self, reader: msgpack.Unpacker, base: int) -> None:
         start = base + reader.tell()
-        length = self._map_length(reader, base, "a kernel's entry")
-        if length and self._data.startswith(_ARGS_KEY, first := base + reader.tell()):
-            reader.skip()
-            reader.skip()
-            self._check_arguments(self._data[first + len(_ARGS_KEY) : base + reader.tell()])
-            length -= 1
-        items = list(islice(reader, 2 * length))
+        # Neighbours mostly open with the same bytes, up to the end of their arguments.
+        if self._opening and self._data.startswith(self._opening, start):
+            reader.read_bytes(len(self._opening))
+        else:
+            self._check_opening(reader, base)
+        items = list(islice(reader, 2 * self._other_keys))
         # Entries nearly all have the same keys and types, which need checking only once.
-        shape = items[::2], list(map(type, items))
+        shape = items[::2], list(map(type, items[1::2]))
         if shape != self._shape:
             self._shape, self._places = shape, self._check_shape(items)
+            self._good_items = [None] * len(items)
         for place in self._places:
             value = items[place]
+            if value == self._good_items[place] and items[place - 1] != b".args":
+                continue
             if type(value) is int:
                 if not 0 <= value < MAX_COUNT:
                     raise _malformed(f"{items[place - 1].decode()} is out of range")
@@ -202,7 +207,19 @@ class Metadata:
                 self._check_arguments(msgpack.packb(value))
             else:
                 _check_nesting(value)
+        self._good_items = items
         self._entries.append((start, base + reader.tell()))
+
+    def _check_opening(self, reader: msgpack.Unpacker, base: int) -> None:
+        """Reads an entry's header, and its arguments if they come first."""
+        start = base + reader.tell()
+        self._opening, self._other_keys = b"", self._map_length(reader, base, "a kernel's entry")
+        if self._other_keys and self._data.startswith(_ARGS_KEY, first := base + reader.tell()):
+            reader.skip()
+            reader.skip()
+            end = base + reader.tell()
+            self._check_arguments(self._data[first + len(_ARGS_KEY) : end])
+            self._opening, self._other_keys = self._data[start:end], self._other_keys - 1
 
     def _check_shape(self, items: list[Any]) -> list[int]:
         """Returns the places of the values that must be looked at in every entry."""

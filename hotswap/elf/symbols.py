@@ -42,7 +42,7 @@ class Symbols:
     """The entries of `.symtab` and `.dynsym` as columns. Most symbols therefore appear twice."""
 
     def __init__(self, data: bytes, sections: Sequence[Section]) -> None:
-        self._data = data
+        self._data, self._section_count = data, len(sections)
         self.tables: dict[int, NDArray[np.void]] = {}
         name_offsets = [np.zeros(0, np.int64)]
         for kind in (SHT_SYMTAB, SHT_DYNSYM):
@@ -54,7 +54,7 @@ class Symbols:
                 if section.info > len(table):
                     raise BadInput(f"{describe(section)} counts more local symbols than it holds")
                 name_offsets.append(self._locate_names(sections, section))
-        entries = np.concatenate([np.zeros(0, SYMBOL), *self.tables.values()])
+        entries = np.frombuffer(b"".join(table.data for table in self.tables.values()), SYMBOL)
         self._name_offsets = np.concatenate(name_offsets)
         self.addresses: Integers = entries["value"]
         self.sizes: Integers = entries["size"]
@@ -103,9 +103,9 @@ class Symbols:
 
     def select(self, kind: int, sections: Sequence[Section]) -> Integers:
         """The rows of one symbol type within these sections."""
-        is_wanted = np.zeros(SHN_LORESERVE, np.bool_)
+        is_wanted = np.zeros(self._section_count, np.bool_)
         is_wanted[[section.number for section in sections]] = True
-        return np.flatnonzero((self.types == kind) & is_wanted[self.sections])
+        return np.flatnonzero((self.types == kind) & is_wanted.take(self.sections))
 
 
 class Functions:

@@ -3,6 +3,8 @@
 Each word is given the opcode and length that it would have if an instruction started there. A word
 that no earlier word could span does start one, and the rest are found by walking on from all of
 those at once. Nearly every walk ends within a few steps.
+
+No index is out of range: `mode="wrap"` is only the quickest way for NumPy to take.
 """
 
 from collections.abc import Sequence
@@ -56,7 +58,7 @@ class Code:
     # Fields of many instructions at once. The caller picks `rows` of a format that has the field.
 
     def word(self, rows: Indices, number: int = 0) -> NDArray[np.int64]:
-        return self.words[self.starts[rows] + number].astype(np.int64)
+        return self.words.take(self.starts[rows] + number).astype(np.int64)
 
     def simm16(self, rows: Indices) -> NDArray[np.int64]:
         """SOPP and SOPK, unsigned."""
@@ -115,17 +117,22 @@ def scan(words: NDArray[np.uint32], entries: Indices = ()) -> Code:
     """
     words = np.ascontiguousarray(words, np.uint32)
     forced = np.asarray(entries, np.int64)
-    pieces = [(np.empty(0, np.int64), np.empty(0, np.uint16), np.empty(0, np.uint8))]
-    position = 0
+    # There is room for the most instructions that there can be. What stays unused is never touched.
+    all_starts = np.empty(len(words), np.int64)
+    all_opcodes, all_lengths = np.empty(len(words), np.uint16), np.empty(len(words), np.uint8)
+    position = found = 0
     while position < len(words):
         count = min(_CHUNK, len(words) - position)
         opcodes, lengths = _measure(words[position : position + count + MAX_WORDS], count)
         first, last = np.searchsorted(forced, (position + 1, position + count + MAX_WORDS))
         strides = _stop_at_entries(lengths, forced[first:last] - position)
         starts = _walk(strides)
-        pieces.append((starts + position, opcodes.take(starts), lengths.take(starts)))
+        rows = slice(found, found := found + len(starts))
+        np.add(starts, position, out=all_starts[rows])
+        opcodes.take(starts, out=all_opcodes[rows], mode="wrap")
+        lengths.take(starts, out=all_lengths[rows], mode="wrap")
         position += int(starts[-1]) + int(strides[starts[-1]])
-    return Code(words, *map(np.concatenate, zip(*pieces, strict=True)))
+    return Code(words, all_starts[:found], all_opcodes[:found], all_lengths[:found])
 
 
 def _measure(available: NDArray[np.uint32], count: int) -> tuple[NDArray[np.uint16], NDArray[np.uint8]]:
@@ -135,15 +142,15 @@ def _measure(available: NDArray[np.uint32], count: int) -> tuple[NDArray[np.uint
     if len(available) < count + MAX_WORDS:
         padded = np.concatenate([available, np.zeros(MAX_WORDS, np.uint32)])
     first, second = padded[:count], padded[1 : count + 1]
-    entry = tables.by_prefix.take(first >> PREFIX_SHIFT)
+    entry = tables.by_prefix.take(first >> PREFIX_SHIFT, mode="wrap")
     keys = ((first >> (entry & 31) & entry >> 5 & 0xFFF) + (entry >> 17)).astype(np.intp)
-    opcodes, lengths = tables.ids[0].take(keys), tables.lengths.take(keys)
+    opcodes, lengths = tables.ids[0].take(keys, mode="wrap"), tables.lengths.take(keys, mode="wrap")
 
     # Selectors that lengthen an instruction are rare, so a loose test picks the words worth a close look.
     loose = (first & 0xE8 == 0xE8) | (first & 0xFE00 == 0xFE00) | (second & 0x1E8 == 0xE8)
     loose |= (second & 0x1FE << 9 == 0xFE << 9) | (second & 0x1FE << 18 == 0xFE << 18)
     places = np.flatnonzero(loose)
-    opcodes[places], lengths[places] = _extend(keys[places], first[places], second[places])
+    opcodes[places], lengths[places] = _extend(keys.take(places), first.take(places), second.take(places))
 
     upper = first >> 16
     for prefix in formats.SCALE_PREFIXES:

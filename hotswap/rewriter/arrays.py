@@ -37,6 +37,15 @@ def looked_up(table: NDArray[Any], keys: NDArray[Any]) -> NDArray[Any]:
     return result
 
 
+def with_room(words: Words, positions: Indices, sizes: Indices, filler: int) -> Words:
+    """A copy with `sizes` words of filler before each of the sorted `positions`."""
+    shifts = offsets(sizes)
+    result = np.full(len(words) + shifts[-1], filler, words.dtype)
+    starts, ends = np.append(0, positions) + shifts, np.append(positions, len(words)) + shifts
+    result[covered(starts, ends, len(result))] = words
+    return result
+
+
 def covered(starts: Indices, ends: Indices, size: int) -> Flags:
     """A mask of the sorted, disjoint intervals."""
     bounds = np.empty(2 * len(starts) + 2, np.int64)

@@ -96,6 +96,14 @@ MALFORMED = {
     "boolean for a size": (document({".kernarg_segment_size": True}), "size is not an integer"),
     "negative count": (document({".vgpr_count": -1}), ".vgpr_count is out of range"),
     "huge count": (document({".sgpr_count": 2**64 - 1}), ".sgpr_count is out of range"),
+    "negative count after a like entry": (
+        document(*({".args": [], ".vgpr_count": count} for count in (1, 1, -1))),
+        ".vgpr_count is out of range",
+    ),
+    "bad argument after a good one": (
+        document({".name": "a", ".args": [{".offset": 1}]}, {".name": "a", ".args": [{".offset": True}]}),
+        ".offset is not an integer",
+    ),
     "integer for a symbol": (document({".symbol": 1}), ".symbol is not a string"),
     "integer for an argument": (document({".args": [1]}), ".args is not an array of maps"),
     "string for an offset": (document({".args": [{".offset": "0"}]}), ".offset is not an integer"),

@@ -4,13 +4,14 @@ A *position* counts words of a draft. Invariant: every added word belongs to the
 instruction, its site, and each edit is one run of words. So positions follow from `sites` and `growth` alone.
 """
 
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from hotswap.isa import Code
-from hotswap.rewriter.arrays import Indices, Words, distinct, indices, offsets, ranges
+from hotswap.rewriter.arrays import Indices, Words, distinct, indices, offsets, ranges, with_room
 from hotswap.rewriter.patching.memo import Patched
 
 
@@ -26,9 +27,16 @@ class Insertions(NamedTuple):
 class Draft:
     """Each instruction in `sites` has been replaced by words that are `growth` longer than it was."""
 
-    def __init__(self, code: Code, words: Words, sites: Indices, growth: Indices) -> None:
-        self._code, self.words, self.sites, self.growth = code, words, sites, growth
+    def __init__(self, code: Code, edits: Words, sites: Indices, growth: Indices) -> None:
+        """`edits` are the words of all sites, joined."""
+        self._code, self._edits, self.sites, self.growth = code, edits, sites, growth
         self._starts, self._shifts = code.starts[sites], offsets(growth)
+
+    @classmethod
+    def _of_words(cls, code: Code, words: Words, sites: Indices, growth: Indices) -> "Draft":
+        draft = cls(code, words[:0].copy(), sites, growth)
+        draft.words = words
+        return draft
 
     @classmethod
     def of(cls, code: Code, patched: Patched) -> "Draft":
@@ -37,10 +45,16 @@ class Draft:
         edited = lengths[patched.kinds] > 0
         sites, kinds = patched.sites[edited], patched.kinds[edited]
         growth = lengths[kinds] - code.lengths[sites]
-        draft = cls(code, np.insert(code.words, np.repeat(code.starts[sites], growth), 0), sites, growth)
-        targets = ranges(draft.position(code.starts[sites]), lengths[kinds])
-        draft.words[targets] = bodies[ranges(offsets(lengths)[kinds], lengths[kinds])]
-        return draft
+        return cls(code, bodies[ranges(offsets(lengths)[kinds], lengths[kinds])], sites, growth)
+
+    @cached_property
+    def words(self) -> Words:
+        words = with_room(self._code.words, self._starts, self.growth, 0)
+        words[self._edited_positions()] = self._edits
+        return words
+
+    def _edited_positions(self) -> Indices:
+        return ranges(self._starts + self._shifts[:-1], self._code.lengths[self.sites] + self.growth)
 
     def position(self, original: Indices) -> Indices:
         """Where the start of an instruction now is, counting anything put before it as its own."""
@@ -55,7 +69,12 @@ class Draft:
         sites = distinct(self.sites, added)
         growth = np.zeros_like(sites)
         growth[np.searchsorted(sites, self.sites)] = self.growth
-        return Draft(self._code, self.words, sites, growth)
+        return self._of_words(self._code, self.words, sites, growth)
+
+    def compact(self, also_changed: Indices) -> "Draft":
+        """A draft that holds only the edits until its `words`, as large as the code, are asked for again."""
+        draft = self.with_sites(also_changed)
+        return Draft(self._code, self.words[draft._edited_positions()], draft.sites, draft.growth)
 
     def with_insertions(self, *groups: Insertions) -> "Draft":
         """Where several insert at one position and for one owner, they come in the order given."""
@@ -66,4 +85,6 @@ class Draft:
         sites = distinct(self.sites, owners)
         growth = np.bincount(np.searchsorted(sites, owners), minlength=len(sites))
         growth[np.searchsorted(sites, self.sites)] += self.growth
-        return Draft(self._code, np.insert(self.words, positions[order], words[order]), sites, growth)
+        return self._of_words(
+            self._code, np.insert(self.words, positions[order], words[order]), sites, growth
+        )

@@ -39,6 +39,8 @@ def place(program: Program, edits: Edits, editor: Editor, choice: str) -> "Place
         # With no moved functions before it, the pool may be within reach of sites that have no free pair.
         placement = Placement(program, edits, editor.rooms(), "trampoline")
     placement.write(editor)
+    # The output has yet to be joined, and memory is at its peak then.
+    edits.draft = edits.draft.compact(edits.jumps)
     return placement
 
 
@@ -84,6 +86,7 @@ class Placement:
         return [*by_trampolines, *by_entries]
 
     def write(self, editor: Editor) -> None:
+        """This uses the placement's words up."""
         text = self._program.text
         if self._room:
             appended = np.full(self._end - self._start, S_CODE_END, np.uint32)
@@ -95,6 +98,8 @@ class Placement:
             if self.inline:
                 self.inline.write(self._words, appended, self._start)
                 editor.move_code(self.inline.code_map())
+            if self._prepared:
+                del self._prepared.spaced.words  # as large as the code, and no report needs them
             if self._pool and self._pool.stubs:
                 self._enter_through_stubs(editor, self._pool.stubs)
             editor.append_code(self._room, appended)
@@ -103,6 +108,7 @@ class Placement:
                 [text.section_addresses, text.section_starts, text.section_lengths], 1
             ).tolist():
                 editor.write(address, self._words[start : start + length])
+        del self._words
 
     def _edit_in_place(self) -> Indices:
         """Make the edits that need no more room. Returns the jumps that `s_branch` cannot replace."""

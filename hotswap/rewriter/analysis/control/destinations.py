@@ -29,33 +29,36 @@ def find_destinations(listing: Listing) -> Destinations:
     code = listing.code
     short = listing.of_kind(Transfer.BRANCH, Transfer.JUMP, Transfer.CALL)
     short_addresses = listing.address(short) + 4 + 4 * code.branch_offset(short)
-    pc_values = _pc_values(listing, short_addresses)
+    landings = listing.index_at(short_addresses)
+    pc_values = _pc_values(listing, landings)
 
     is_call = listing.kinds[short] == Transfer.CALL
-    gateways = _gateways(listing, short[is_call], listing.index_at(short_addresses[is_call]))
+    gateways = _gateways(listing, short[is_call], landings[is_call])
     gateway_calls = indices([gateway.start for gateway in gateways])
-    short_addresses[np.searchsorted(short, gateway_calls)] = [gateway.address for gateway in gateways]
+    rows = np.searchsorted(short, gateway_calls)
+    short_addresses[rows] = [gateway.address for gateway in gateways]
+    landings[rows] = listing.index_at(short_addresses[rows])
 
     long = {value.transfer: value.address for value in pc_values if value.transfer is not None}
     long |= _added_to_the_counter(listing)
     transfers = np.concatenate([short, indices(list(long))])
     order = np.argsort(transfers, kind="stable")
-    addresses = np.concatenate([short_addresses, indices(list(long.values()))])[order]
+    long_addresses = indices(list(long.values()))
+    addresses = np.concatenate([short_addresses, long_addresses])[order]
+    instructions = np.concatenate([landings, listing.index_at(long_addresses)])[order]
 
     is_fill: Flags = listing.kinds == Transfer.FILL
     stops = _stops(listing, is_fill, gateway_calls)
     falls = ~is_fill
     falls[stops] = False
-    return Destinations(
-        transfers[order], addresses, listing.index_at(addresses), pc_values, gateways, falls, stops
-    )
+    return Destinations(transfers[order], addresses, instructions, pc_values, gateways, falls, stops)
 
 
 def _pc_values(listing: Listing, branched_to: Indices) -> list[PcValue]:
     starts = listing.of_kind(Transfer.GET_PC)
     if not len(starts):
         return []
-    landings = np.concatenate([listing.index_at(branched_to), listing.functions.firsts])
+    landings = np.concatenate([branched_to, listing.functions.firsts])
     is_label = flagged(landings[landings >= 0], len(listing.code))
     found = (
         follow(listing.code, start, address + 4, start + 1, is_label)

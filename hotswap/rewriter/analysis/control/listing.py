@@ -15,7 +15,7 @@ from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, look
 
 # All that most searches look for. They are a small part of any code, so they are picked out once.
 NOTABLE = (Transfer.NONE < TRANSFERS) & (TRANSFERS < Transfer.FILL)
-NOTABLE |= opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb)|s_setreg.*|v_(wmma|swmmac).*")
+NOTABLE |= opcode_mask("UNKNOWN|s_(clause|set_vgpr_msb)|s_setreg.*|v_(wmma|swmmac|perm_pk16).*|global_inv")
 # A look-up over the whole code is costly, so one table gives both the kind of transfer and this flag.
 NOTABLE_FLAG = 16
 KIND_AND_FLAG = np.where(NOTABLE, TRANSFERS + NOTABLE_FLAG, TRANSFERS).astype(np.uint8)
@@ -33,7 +33,8 @@ class Listing:
         self._notable = np.flatnonzero(classes >= NOTABLE_FLAG)
         self._notable_opcodes = self.code.opcodes.take(self._notable).astype(np.intp)
         kinds = TRANSFERS.take(self._notable_opcodes)
-        self._transfers, self._transfer_kinds = self._notable.compress(kinds), kinds.compress(kinds)
+        rows = np.flatnonzero(kinds != Transfer.NONE)
+        self._transfers, self._transfer_kinds = self._notable.take(rows), kinds.take(rows)
 
         # A call of the very next instruction does exactly what s_get_pc_i64 does.
         calls = np.flatnonzero(self._transfer_kinds == Transfer.CALL)

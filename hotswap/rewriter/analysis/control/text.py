@@ -21,12 +21,17 @@ class Text:
         self.section_starts = offsets(self.section_lengths + len(GUARD))[:-1]
 
     def addresses(self, positions: Indices) -> Indices:
-        section = np.searchsorted(self.section_starts, positions, "right") - 1
-        return indices(self.section_addresses[section] + 4 * (positions - self.section_starts[section]))
+        section = _section(self.section_starts, positions)
+        return indices(4 * indices(positions) + (self.section_addresses - 4 * self.section_starts)[section])
 
     def positions(self, addresses: Indices) -> Indices:
         """-1 for an address that is not that of a word of code."""
-        section = np.maximum(np.searchsorted(self.section_addresses, addresses, "right") - 1, 0)
+        section = _section(self.section_addresses, addresses)
         distance = addresses - self.section_addresses[section]
-        inside = (distance >= 0) & (distance < 4 * self.section_lengths[section]) & (distance % 4 == 0)
+        inside = (distance >= 0) & (distance < 4 * self.section_lengths[section]) & (distance & 3 == 0)
         return np.where(inside, self.section_starts[section] + (distance >> 2), -1)
+
+
+def _section(starts: Indices, places: Indices) -> Indices | slice:
+    """Picks the section of each place. Most objects have one, which takes no search."""
+    return slice(None) if len(starts) == 1 else starts[1:].searchsorted(places, "right")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.elf.records import SHT_SYMTAB
+from hotswap.isa import opcode_mask
+from hotswap.isa.hardware import EVERY_SGPR
 from hotswap.rewriter.analysis.control.orphans import IS_NOP, orphans
 from hotswap.rewriter.analysis.control.pc_values import PcValue, loaded_range
 from hotswap.rewriter.analysis.control.transfers import Transfer
@@ -17,6 +19,10 @@ from hotswap.rewriter.analysis.queries import is_live
 from hotswap.rewriter.arrays import Indices, find, flagged, indices
 from hotswap.rewriter.placement.inline.extents import Extents
 from hotswap.rewriter.placement.inline.fixups import only_prefetches
+
+# What comes directly before `s_endpgm`. None of it reads an SGPR.
+IS_FAREWELL = opcode_mask("s_(nop|sendmsg)")
+LONGEST_FAREWELL = 8
 
 
 def _may_be_read(found: PcValue) -> bool:
@@ -109,8 +115,19 @@ class Obstacles:
         is_relinked &= program.code.sdst(transfers) == program.code.ssrc0(transfers)
         is_kept = is_inner & is_entry
         for row in np.flatnonzero(is_inner & ~is_entry & ~is_relinked).tolist():
-            is_kept[row] = is_live(program, int(transfers[row]), jumps[row].pair.mask)
+            jump, pair = int(transfers[row]), jumps[row].pair.mask
+            is_kept[row] = not self._leaves_kernel(jump, pair) and is_live(program, jump, pair)
         return indices(addresses[is_kept])
+
+    def _leaves_kernel(self, jump: int, pair: int) -> bool:
+        """Whether the wave then ends with the pair unread. Most long jumps do, which spares the data flow."""
+        flow = self._program.flow
+        row = int(find(flow.sources, indices([jump]))[0])
+        if row < 0 or flow.falls[jump] or pair & ~EVERY_SGPR:
+            return False
+        first = int(flow.targets[row])
+        is_farewell = IS_FAREWELL[flow.code.opcodes[first : first + LONGEST_FAREWELL]]
+        return bool(flow.kinds[first + is_farewell.argmin()] == Transfer.END)
 
     def _computed_addresses(self) -> Indices:
         """Those that code computes and may read or keep. Using one as a base pins its function."""

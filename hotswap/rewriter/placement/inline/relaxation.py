@@ -15,7 +15,7 @@ from hotswap.rewriter.analysis.control.transfers import Transfer
 from hotswap.rewriter.analysis.entries import opening_writes
 from hotswap.rewriter.analysis.followers import leaders
 from hotswap.rewriter.analysis.program import Program
-from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, ranges
+from hotswap.rewriter.arrays import Flags, Indices, find, flagged, indices, ranges, with_room
 from hotswap.rewriter.editing.draft import Draft
 from hotswap.rewriter.placement import jumps
 from hotswap.rewriter.placement.inline.coordinates import DraftPositions, Places, TextPositions
@@ -61,7 +61,7 @@ class Spaced:
         # shared.
         self.words = draft.words
         if spacing.counts:
-            self.words = np.insert(draft.words, np.repeat(spacing.positions, spacing.sizes), S_CODE_END)
+            self.words = with_room(draft.words, spacing.positions, spacing.sizes, S_CODE_END)
         places = spacing(sources)
         self.aim(inner.sources, places, first_hops - places - 1)
         for jump in islands.words():
