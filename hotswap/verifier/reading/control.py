@@ -15,7 +15,7 @@ import numpy as np
 
 from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask
-from hotswap.verifier.reading.addresses import Addresses, Use
+from hotswap.verifier.reading.addresses import Addresses, Computed, Use
 from hotswap.verifier.reading.copies import Copies
 from hotswap.verifier.reading.edges import Edges, branch_exits
 from hotswap.verifier.reading.image import Image, Kind
@@ -59,6 +59,7 @@ class Control:
         # Instructions that combine an address of code with something unknown, each with where that points.
         self._mixed: list[tuple[int, int]] = []
         self._displaced: list[tuple[int, int]] = []  # the same for the address of a function
+        self._called_pairs: list[Computed] = []  # addresses that are computed and then called
         self._stored: list[Pointer] = []  # from the loader, to words that so far only read as code
 
         code_object = image.object
@@ -83,6 +84,7 @@ class Control:
             or (original is None and (self._follow_offsets() or self._take_stored() or self._adopt_orphans()))
         ):
             pass
+        self.pointers.note_calls(self._called_pairs)
         self._link()
 
     @classmethod
@@ -210,7 +212,7 @@ class Control:
             if found.use == Use.TRANSFER:
                 self.resolved[found.user] = found.address
                 if self._original is None and image.kinds[found.user] == Kind.SWAP_PC:
-                    self.pointers.note_call(found)
+                    self._called_pairs.append(found)
             else:
                 self.pointers.note(index, found)
         if kind in (Kind.GET_PC, Kind.PREFETCH, Kind.TRAP):
@@ -379,14 +381,9 @@ class Control:
         self.public = (self.exported | self.taken | (self.functions - targets)) - self.kernels
         self.starts = self.kernels | (self.public & self.functions)  # where the bank mode is 0
 
-        callers = defaultdict(list)
-        for call, callee in self.callees.items():
-            callers[callee].append(call)
-        indirect = callers.pop(None, [])
-        self.public_returns = self._returns_from(self.public)
-        hubs = [
-            (self._returns_from([callee]), [call + 1 for call in calls]) for callee, calls in callers.items()
-        ]
+        indirect = [call for call, callee in self.callees.items() if callee is None]
+        self.public_returns, _ = self._returns_from(self.public, ())
+        hubs = self._return_hubs()
         hubs += [(indirect, list(self.public)), (self.public_returns, [call + 1 for call in indirect])]
         unknown, inner = defaultdict(list), defaultdict(list)
         for index in self._unknown_transfers():
@@ -403,11 +400,29 @@ class Control:
             self.edges[source] = [*self.edges[source], *goals]
         self._all_edges = Edges(self.edges)
 
-    def _returns_from(self, entries: Iterable[int | None]) -> list[int]:
+    def _return_hubs(self) -> list[tuple[list[int], list[int]]]:
+        """The sources and goals of the first hubs, one for each callee.
+
+        One that is also reached by a tail call leads on to the hub of the function that makes it.
+        """
+        goals = defaultdict(list)
+        for call, callee in self.callees.items():
+            if callee is not None:
+                goals[callee].append(call + 1)
+        hubs = []
+        for hub, callee in enumerate(goals, len(self.image)):
+            returns, tail_callees = self._returns_from([callee], goals)
+            hubs.append((returns, goals[callee]))
+            for other in tail_callees:
+                goals[other].append(hub)
+        return hubs
+
+    def _returns_from(self, entries: Iterable[int], callees: Container[int]) -> tuple[list[int], list[int]]:
+        """Paths end at any other of the `callees`, and those that are met come second."""
         if not self.returns:
-            return []
-        seen = {entry for entry in entries if entry is not None}
-        stack, found = list(seen), []
+            return [], []
+        seen = set(entries)
+        stack, found, met = list(seen), [], list[int]()
         while stack:
             last = self.image.is_special.find(1, stack.pop())
             # An argument that follows a call is passed over, whatever it reads as.
@@ -416,6 +431,7 @@ class Control:
                 continue
             if not following and self.image.kinds[last] not in (Kind.END, Kind.PADDING, Kind.TRAP):
                 found.append(last)
-            stack += set(following) - seen
+            for each in set(following) - seen:
+                (met if each in callees else stack).append(each)
             seen.update(following)
-        return found
+        return found, met

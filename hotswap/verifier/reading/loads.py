@@ -1,9 +1,13 @@
 """Finds the loads whose address is made from one that points among the code.
 
 Invariant: memory is one place. Once the address is stored, whatever is loaded afterwards may be it.
+
+Each step treats the registers of a state one by one. So what has led to no finding from some node leads to
+none in a later search either, and is followed only once for all addresses.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from hotswap.isa import Constant, Effects, Instruction, Literal, Sgpr, Unit, Vgpr, opcode_mask
@@ -15,8 +19,10 @@ from hotswap.verifier.reading.tables import STOPS, opens_function
 if TYPE_CHECKING:
     from hotswap.verifier.reading.control import Control
 
-OWN_STEPS = 2000  # instructions that the search from each address may visit
-SHARED_STEPS = 200_000  # and those that all the searches of one kind in an object may visit beyond their own
+OWN_STEPS = 2000  # that the search from each address may take
+SHARED_STEPS = 200_000  # that all the searches of one kind may take beyond their own, on paths to a finding
+SHARE_SIZE = 50_000  # an object has the shared steps again for each so many instructions
+ANY_CALLEE, ANY_CALLER = -1, -2
 VECTORS = 128  # in a set of registers, the VGPRs come above the scalars
 _CARRIES_ADDRESS = opcode_mask(
     "[sv]_(dual_)?(mov|add|sub|x?or|and_b|lshl_add|lshl_or|mad|cndmask|cselect|read|writelane|swap_b).*"
@@ -26,6 +32,8 @@ _COPIES = opcode_mask("[sv]_mov_b(32|64)|v_readfirstlane_b32")
 _STORES = opcode_mask("(ds|global|flat|scratch|buffer)_(store|atomic_swap|atomic_cmpswap|cmpstore).*")
 _FETCHES = opcode_mask("(s|s_buffer|ds|global|flat|scratch|buffer|cluster)_(load|atomic|storexchg).*")
 
+# An instruction, or a hub that joins many transfers to many targets. A range is the cases of that function.
+_Node = int | range
 _Halves = dict[int, tuple[int, int]]  # for each register, an address and which half of it that holds
 
 
@@ -43,83 +51,154 @@ class Trace(NamedTuple):
     is_complete: bool = True
 
 
+class _Carried(NamedTuple):
+    held: int = 0  # the registers that are made from the address
+    reloaded: int = 0  # and those that are made from what memory gave after it was stored
+    is_stored: bool = False
+
+    def joined(self, other: "_Carried") -> "_Carried":
+        return _Carried(
+            self.held | other.held, self.reloaded | other.reloaded, self.is_stored | other.is_stored
+        )
+
+
 class _State(NamedTuple):
-    before: int
-    held: int  # the registers that are made from the address
-    reloaded: int  # and those that are made from what memory gave after it was stored
-    is_stored: bool
-    is_exact: bool
+    before: _Node
+    carried: _Carried
+    is_exact: bool = False  # whether the pair itself still holds the address
+
+
+class _Searches:
+    """Those of one kind, which share their steps and what they have found to be barren."""
+
+    def __init__(self, control: "Control") -> None:
+        self._control = control
+        self.shared_steps = SHARED_STEPS * (1 + len(control.image) // SHARE_SIZE)
+        self._barren: dict[_Node, _Carried] = defaultdict(_Carried)
+        self._graph = self._graph_size()
+
+    def is_barren(self, node: _Node, carried: _Carried) -> bool:
+        if self._graph != self._graph_size():
+            self._graph = self._graph_size()
+            self._barren.clear()
+        return self._barren[node].joined(carried) == self._barren[node]
+
+    def run(self, found: Computed, step: Callable[[int, _State], tuple[bool, list[_State]]]) -> bool:
+        """Whether the search is complete. `step` gives whether it has a finding, and the next states."""
+        stack, steps, findings = [_State(found.user, _Carried(found.pair.mask), True)], 0, set()
+        seen: dict[_Node, _Carried] = defaultdict(_Carried)
+        sources: dict[_Node, list[_Node]] = defaultdict(list)
+        while stack and steps < OWN_STEPS + self.shared_steps:
+            node, carried, _ = state = stack.pop()
+            if self.is_barren(node, carried) or seen[node].joined(carried) == seen[node]:
+                continue
+            seen[node] = seen[node].joined(carried)
+            if isinstance(node, range) or node < 0:
+                following = [state._replace(before=goal) for goal in _goals(self._control, node)]
+            else:
+                is_finding, following = step(node, state)
+                findings.update([node] if is_finding else [])
+            for each in following:
+                if not self.is_barren(each.before, each.carried):
+                    sources[each.before].append(node)
+                    stack.append(each)
+            steps += len(following)
+        if not stack:
+            fruitful = _upstream(findings, sources)
+            for node in seen.keys() - fruitful:
+                self._barren[node] = self._barren[node].joined(seen[node])
+            steps = sum(source in fruitful for each in sources.values() for source in each)
+        self.spend(steps)
+        return not stack
+
+    def spend(self, steps: int) -> None:
+        self.shared_steps = max(0, self.shared_steps - max(0, steps - OWN_STEPS))
+
+    def _graph_size(self) -> int:
+        """It grows whenever a path is found that earlier searches could not take."""
+        control = self._control
+        return len(control.resolved) + len(control.callees) + len(control.taken)
+
+
+def _upstream(nodes: Iterable[_Node], sources: Mapping[_Node, list[_Node]]) -> set[_Node]:
+    found = set(nodes)
+    stack = list(found)
+    while stack:
+        fresh = set(sources.get(stack.pop(), ())) - found
+        found |= fresh
+        stack += fresh
+    return found
 
 
 class LoadSearch:
     def __init__(self, control: "Control") -> None:
-        self._control, self._image, self._shared_steps = control, control.image, SHARED_STEPS
-        self._register_steps = SHARED_STEPS  # for the searches that leave memory out
+        self._control, self._image = control, control.image
+        self._for_loads, self._for_all_uses = _Searches(control), _Searches(control)
+        self._in_registers = _Searches(control)
 
-    def trace(self, found: Computed) -> Trace:
-        image, trace = self._image, Trace([], [])
-        stack, steps = [_State(found.user, found.pair.mask, 0, False, True)], 0
-        seen: dict[int, tuple[int, int, bool]] = {}
-        while stack and steps < OWN_STEPS + self._shared_steps:
-            state = stack.pop()
-            index, held, reloaded, is_stored, is_exact = state
-            known = seen.get(index, (0, 0, False))
-            seen[index] = known[0] | held, known[1] | reloaded, known[2] | is_stored
-            if seen[index] == known:
-                continue
+    def trace(self, found: Computed, *, only_loads: bool) -> Trace:
+        """With `only_loads`, a jump to the address or a store of it may go unreported."""
+        image, loads, reloads = self._image, list[Load](), list[Load]()
+        jumps, stores = list[int](), list[int]()
+
+        def step(index: int, state: _State) -> tuple[bool, list[_State]]:
+            held, reloaded, _ = state.carried
             instruction, effects = decoded(image.words(index))
-            if (base := _address_registers(instruction)) & (held | reloaded):
-                is_fixed = is_exact and effects.scalar_reads == found.pair.mask and not effects.vector_reads
+            if used := _address_registers(instruction) & (held | reloaded):
+                is_fixed = (
+                    state.is_exact and effects.scalar_reads == found.pair.mask and not effects.vector_reads
+                )
                 size = 4 * effects.scalar_writes.bit_count() if is_fixed else None
                 load = Load(index, found.address + instruction.modifier("offset"), size)
-                (trace.loads if base & held else trace.reloads).append(load)
-            if image.kinds[index] in (Kind.SET_PC, Kind.SWAP_PC) and effects.scalar_reads & (held | reloaded):
-                trace = trace._replace(is_jumped_to=True)
-            state = self._after(state, found.pair)
-            if state.is_stored and not trace.is_stored:
-                trace = trace._replace(is_stored=True)
-            following = _following(self._control, index)
-            stack += [state._replace(before=each) for each in following]
-            steps += len(following)
-        self._shared_steps = max(0, self._shared_steps - max(0, steps - OWN_STEPS))
-        return trace._replace(is_complete=not stack)
+                (loads if used & held else reloads).append(load)
+            is_jump = image.kinds[index] in (Kind.SET_PC, Kind.SWAP_PC) and effects.scalar_reads & (
+                held | reloaded
+            )
+            is_store = _STORES[image.opcodes[index]] and effects.vector_reads << VECTORS & held
+            jumps.extend([index] if is_jump else [])
+            stores.extend([index] if is_store else [])
+            after = _after(state.carried, image.opcodes[index], effects, is_store=bool(is_store))
+            is_exact = state.is_exact and not effects.scalar_writes & found.pair.mask
+            following = [_State(each, after, is_exact) for each in _following(self._control, index)]
+            return bool(used or (not only_loads and (is_jump or is_store))), following
+
+        is_complete = (self._for_loads if only_loads else self._for_all_uses).run(found, step)
+        return Trace(loads, reloads, bool(jumps), bool(stores), is_complete)
 
     def plain_loads(self, found: Computed) -> Trace:
         """Only those that copies and sums reach within the function, by way of registers."""
         image, loads = self._image, []
-        stack = [(found.user, found.pair.mask)]
-        seen: dict[int, int] = {}
-        steps = 0
-        while stack and steps < OWN_STEPS + self._register_steps:
-            index, held = stack.pop()
-            if not held & ~seen.get(index, 0):
-                continue
-            seen[index] = seen.get(index, 0) | held
-            steps += 1
+
+        def step(index: int, state: _State) -> tuple[bool, list[_State]]:
             instruction, effects = decoded(image.words(index))
-            if _address_registers(instruction) & held:
+            if used := _address_registers(instruction) & state.carried.held:
                 loads.append(Load(index, found.address + instruction.modifier("offset"), None))
-            held = _carried(held, effects, is_carrier=_COPIES_OR_ADDS[image.opcodes[index]])
+            held = _carried(state.carried.held, effects, is_carrier=_COPIES_OR_ADDS[image.opcodes[index]])
             if image.kinds[index] in (Kind.CALL, Kind.SWAP_PC):
-                stack.append((index + 1, held & CALLEE_SAVED_SGPRS))
-            elif image.kinds[index] == Kind.SET_PC and index not in self._control.resolved:
-                stack += [(case, held) for case in _cases(self._control, index)]
-            elif image.kinds[index] != Kind.SET_PC or self._stays_within(index):
-                stack += [(following, held) for following in _following(self._control, index)]
-        return self._ended(loads, steps, is_complete=not stack)
+                held &= CALLEE_SAVED_SGPRS
+            return bool(used), [_State(each, _Carried(held)) for each in self._following_within(index)]
+
+        return Trace(loads, [], is_complete=self._in_registers.run(found, step))
 
     def counter_loads(self, found: Computed) -> Trace:
         """Those whose base is a copy of a bare program counter, with only constants added."""
         image, loads = self._image, []
-        stack = [
+        stack: list[tuple[_Node, _Halves]] = [
             (found.user, {found.pair.index: (found.address, 0), found.pair.index + 1: (found.address, 1)})
         ]
-        seen: set[int] = set()
-        while stack and len(seen) < OWN_STEPS + self._register_steps:
+        seen: set[_Node] = set()
+        while stack and len(seen) < OWN_STEPS + self._in_registers.shared_steps:
             index, halves = stack.pop()
-            if not halves or index in seen:
+            # `trace` follows all that this does, and more.
+            carried = _Carried(sum(1 << register for register in halves))
+            if index in seen or any(
+                each.is_barren(index, carried) for each in (self._for_loads, self._for_all_uses)
+            ):
                 continue
             seen.add(index)
+            if isinstance(index, range) or index < 0:
+                stack += [(goal, halves) for goal in _goals(self._control, index)]
+                continue
             instruction, effects = decoded(image.words(index))
             base = _address_registers(instruction)
             for register in halves:
@@ -131,24 +210,28 @@ class LoadSearch:
                         loads.append(Load(index, address, None))
             halves = _copied(halves, instruction, effects)
             stack += [(following, halves) for following in _following(self._control, index)]
-        return self._ended(loads, len(seen), is_complete=not stack)
+        self._in_registers.spend(len(seen))
+        return Trace(loads, [], is_complete=not stack)
 
-    def _ended(self, loads: list[Load], steps: int, *, is_complete: bool) -> Trace:
-        self._register_steps -= max(0, steps - OWN_STEPS)
-        return Trace(loads, [], is_complete=is_complete)
+    def _following_within(self, index: int) -> list[_Node]:
+        """Calls are passed over, and jumps through a pair are followed only within the function."""
+        control, image = self._control, self._image
+        if image.kinds[index] in (Kind.CALL, Kind.SWAP_PC):
+            return [index + 1]
+        if image.kinds[index] == Kind.SET_PC:
+            if index not in control.resolved:
+                return _case_hub(control, index)
+            if image.containing(control.resolved[index]) not in image.function_span(index):
+                return []
+        return _following(control, index)
 
-    def _stays_within(self, jump: int) -> bool:
-        return self._image.containing(self._control.resolved[jump]) in self._image.function_span(jump)
 
-    def _after(self, state: _State, pair: Sgpr) -> _State:
-        index, held, reloaded, is_stored, is_exact = state
-        opcode, effects = self._image.opcodes[index], decoded(self._image.words(index))[1]
-        reloaded = _carried(reloaded, effects, is_carrier=_CARRIES_ADDRESS[opcode])
-        if is_stored and _FETCHES[opcode]:
-            reloaded |= _written(effects)
-        is_stored |= bool(_STORES[opcode] and effects.vector_reads << VECTORS & held)
-        held = _carried(held, effects, is_carrier=_CARRIES_ADDRESS[opcode])
-        return _State(index, held, reloaded, is_stored, is_exact and not effects.scalar_writes & pair.mask)
+def _after(carried: _Carried, opcode: int, effects: Effects, *, is_store: bool) -> _Carried:
+    reloaded = _carried(carried.reloaded, effects, is_carrier=_CARRIES_ADDRESS[opcode])
+    if carried.is_stored and _FETCHES[opcode]:
+        reloaded |= _written(effects)
+    held = _carried(carried.held, effects, is_carrier=_CARRIES_ADDRESS[opcode])
+    return _Carried(held, reloaded, carried.is_stored or is_store)
 
 
 def loaded_pointers(image: Image, found: Computed, slots: Mapping[int, int]) -> Iterator[Computed]:
@@ -197,28 +280,43 @@ def _written(effects: Effects) -> int:
     return effects.scalar_writes & EVERY_SGPR | effects.vector_writes << VECTORS
 
 
-def _following(control: "Control", index: int) -> list[int]:
+def _following(control: "Control", index: int) -> list[_Node]:
     image, kind = control.image, control.image.kinds[index]
-    found = [] if kind in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END, Kind.PADDING) else [index + 1]
+    found: list[_Node] = (
+        [] if kind in (Kind.JUMP, Kind.SET_PC, Kind.ADD_PC, Kind.END, Kind.PADDING) else [index + 1]
+    )
     is_short = kind in (Kind.BRANCH, Kind.JUMP, Kind.CALL)
     address = image.short_target(index) if is_short else control.resolved.get(index)
     if kind == Kind.ADD_PC and (jump := control.addresses.jump(index)):
         address = jump.address
     target = None if address is None else image.index_at(address)
     if target is None and kind == Kind.SWAP_PC:
-        return [*control.functions - control.kernels, *found]
+        return [ANY_CALLEE, *found]
     if target is None and kind == Kind.SET_PC:
-        return [*(call + 1 for call in control.callees), *_cases(control, index)]
+        return [ANY_CALLER, *_case_hub(control, index)]
     if target is None and kind == Kind.ADD_PC:
-        return _cases(control, index)
+        return _case_hub(control, index)
     return found if target is None else [*found, target]
 
 
-def _cases(control: "Control", jump: int) -> list[int]:
-    """Where it may land if it is no return: what is pointed to in its function, or cannot be fallen into."""
-    image, span = control.image, control.image.function_span(jump)
-    if RETURN_ADDRESS in image.instruction(jump).operands and span[0] not in control.kernels:
-        return []
+def _case_hub(control: "Control", jump: int) -> list[_Node]:
+    """For a jump that may be no return."""
+    span = control.image.function_span(jump)
+    is_return = RETURN_ADDRESS in control.image.instruction(jump).operands and span[0] not in control.kernels
+    return [] if is_return else [span]
+
+
+def _goals(control: "Control", hub: _Node) -> Iterable[int]:
+    if isinstance(hub, range):
+        return _cases(control, hub)
+    return (
+        control.functions - control.kernels if hub == ANY_CALLEE else (call + 1 for call in control.callees)
+    )
+
+
+def _cases(control: "Control", span: range) -> list[int]:
+    """What is pointed to in a function, or cannot be fallen into."""
+    image = control.image
     starts = [index for index in span[1:] if image.kinds[index - 1] in STOPS or index in control.taken]
     # The s_nop that align the next function are no case, unless something points to them.
     last = next((index for index in reversed(span) if not _is_filler(image, index)), span[0])

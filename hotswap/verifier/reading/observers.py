@@ -83,6 +83,7 @@ class _Flow:
         self._observed: list[State] = []
         self._callers: dict[Entry, list[State]] = defaultdict(list)
         self._survivors: dict[Entry, set[int]] = defaultdict(set)
+        self._tail_callers: dict[Entry, list[Entry]] = defaultdict(list)
         self._returns = set(control.returns)
 
     def run(self) -> dict[State, int]:
@@ -137,6 +138,15 @@ class _Flow:
         if index == ANY_FUNCTION:
             self._go(state, control.public, [place])
             return
+        if index >= len(self._image):  # a hub, on the way back to every caller
+            goals = control.edges[index]
+            self._go(
+                state, (to for to in goals if to >= len(self._image) or to - 1 in control.callees), [place]
+            )
+            return
+        if index in control.called and state.entry not in (None, (index, place)):
+            self._enter_by_jump(state)
+            return
         if (stop := copies.stops(place).find(1, index)) != index:
             self._go(state, [stop], [place])
             return
@@ -170,9 +180,24 @@ class _Flow:
         if state.before in control.computed_jumps:
             self.reach(state, State((ANY_FUNCTION, place), ANY_FUNCTION, place))  # it may be a tail call
         if state.entry is None:
-            goals = (goal for hub in control.edges[state.before] for goal in control.edges[hub])
-            self._go(state, (goal for goal in goals if goal - 1 in control.callees), [place])
-        elif place not in self._survivors[state.entry]:
-            self._survivors[state.entry].add(place)
-            for caller in self._callers[state.entry]:
-                self._go(caller, [caller.before + 1], [place])
+            self._go(state, control.edges[state.before], [place])
+        else:
+            self._survive(state.entry, place)
+
+    def _enter_by_jump(self, state: State) -> None:
+        """A tail call. What survives the callee also survives the function that made it."""
+        assert state.entry is not None
+        entry = state.before, state.place
+        self.reach(state, State(entry, *entry))
+        self._tail_callers[entry].append(state.entry)
+        for place in list(self._survivors[entry]):
+            self._survive(state.entry, place)
+
+    def _survive(self, entry: Entry, place: int) -> None:
+        stack = [entry]
+        while stack:
+            if place not in self._survivors[entry := stack.pop()]:
+                self._survivors[entry].add(place)
+                stack += self._tail_callers[entry]
+                for caller in self._callers[entry]:
+                    self._go(caller, [caller.before + 1], [place])

@@ -52,10 +52,10 @@ class Pointers:
             loaded = loaded_pointers(image, found, self._slots)
             self.pending += [Pointer(each.address, each) for each in loaded]
 
-    def note_call(self, found: Computed) -> None:
+    def note_calls(self, calls: list[Computed]) -> None:
         """The pair that a call goes through may outlive it, and be loaded from."""
         image = self._image
-        for reader, address, _ in self._plain_loads(found):
+        for reader, address, _ in (load for found in calls for load in self._plain_loads(found)):
             if image.is_code(address & ~3):
                 end = image.end_of(image.function_span(image.containing(address))[-1])
                 self.tables.append(Table(address, end, reader))
@@ -68,7 +68,7 @@ class Pointers:
                 return
         found = self._control.addresses.link(call, observer)
         self.note(call, found._replace(use=Use.KEPT) if found.use == Use.TRANSFER else found)
-        for reader, address, size in self._search.trace(found).loads:
+        for reader, address, size in self._search.trace(found, only_loads=True).loads:
             if size and address == self._image.end_of(call) and self._image.is_code(address):
                 self._note_table(Table(address, address + size, reader))
                 self.pending.append(Pointer(address + size, None))
@@ -149,8 +149,8 @@ class Pointers:
         if found.use != Use.READ and opens_function(image, index):
             # Compiled code keeps its function pointers among its other pointers, and C may only call them.
             return self._plain_loads(found)
-        trace = self._search.trace(found)
-        is_known = self._control.visited[index] or self.is_function(found.address)
+        is_known = bool(self._control.visited[index]) or self.is_function(found.address)
+        trace = self._search.trace(found, only_loads=is_known)
         if trace.reloads and trace.is_complete and not (is_known or trace.is_jumped_to):
             return trace.loads + trace.reloads
         if trace.reloads:
