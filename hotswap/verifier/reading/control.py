@@ -17,7 +17,7 @@ from hotswap.elf import CodeObject
 from hotswap.isa import opcode_mask
 from hotswap.verifier.reading.addresses import Addresses, Computed, Use
 from hotswap.verifier.reading.copies import Copies
-from hotswap.verifier.reading.edges import Edges, branch_exits
+from hotswap.verifier.reading.edges import Branches, Edges
 from hotswap.verifier.reading.image import Image, Kind
 from hotswap.verifier.reading.observers import LinkUse, link_observers
 from hotswap.verifier.reading.pointers import Pointer, Pointers
@@ -46,7 +46,7 @@ class Control:
         self.visited = bytearray(len(image))
         self.misaligned: set[int] = set()  # addresses that control reaches, where no instruction starts
         self.edges: dict[int, Sequence[int]] = {}  # from the last instruction of a block, or from a hub
-        self._branch_exits = branch_exits(image)
+        self._branches = Branches(image)
         self.resolved: dict[int, int] = {}  # the addresses that transfers through a pair go to
         self.callees: dict[int, int | None] = {}
         self.called: set[int] = set()
@@ -119,7 +119,7 @@ class Control:
 
     def reachable(self, opcodes: str) -> list[int]:
         """The instructions that can run and whose mnemonics match."""
-        found = opcode_mask(opcodes)[self.image.code.opcodes].nonzero()[0].tolist()
+        found = opcode_mask(opcodes).take(self.image.code.opcodes).nonzero()[0].tolist()
         return [index for index in found if self.visited[index]]
 
     def block_start(self, index: int) -> int:
@@ -136,7 +136,7 @@ class Control:
 
     def predecessors(self, index: int) -> Sequence[int]:
         """The instructions, or hubs, that can come directly before."""
-        found = self._all_edges.sources_of(index)
+        found = self._direct_edges.sources_of(index) + self._further_edges.sources_of(index)
         if 0 < index < len(self.image) and self.visited[index - 1] and index - 1 not in self.edges:
             found.append(index - 1)
         return found
@@ -185,16 +185,17 @@ class Control:
     def _visit(self, roots: Iterable[int]) -> None:
         # The lowest first, so that an address is known before the jump that uses it is met.
         stack = sorted(roots, reverse=True)
-        visited, is_special, branch_exits = self.visited, self.image.is_special, self._branch_exits
+        visited, branches = self.visited, self._branches
         while stack:
             if visited[index := stack.pop()]:
                 continue
-            last = is_special.find(1, index)
+            last = branches.other_specials.find(1, index)
             known = visited.find(1, index, last + 1)
             end = last + 1 if known < 0 else known
             visited[index:end] = b"\1" * (end - index)
+            stack += branches.follow(index, end, self.edges)
             if known < 0:
-                self.edges[last] = exits = branch_exits.get(last) or self._exits(last, stack)
+                self.edges[last] = exits = self._exits(last, stack)
                 stack += exits
 
     def _exits(self, index: int, others: list[int]) -> list[int]:
@@ -372,7 +373,7 @@ class Control:
     def _link(self) -> None:
         """Mark out the blocks, and join returns to the calls that can lead to them."""
         image = self.image
-        direct = Edges(self.edges)
+        self._direct_edges = direct = Edges(self.edges)
         targets = set(direct.targets.tolist())
         self.labels = set(direct.targets[direct.targets != direct.sources + 1].tolist())
         self.labels |= self.functions | self.taken | self.opaque
@@ -393,12 +394,12 @@ class Control:
         hubs += [(unknown[row], labels) for row, labels in inner.items()]
         further = defaultdict(list, {call: [call + 1] for call in indirect})  # it may call another object
         for hub, (sources, goals) in enumerate(hubs, len(image)):
-            self.edges[hub] = goals
+            further[hub] = goals
             for source in sources:
                 further[source].append(hub)
         for source, goals in further.items():
-            self.edges[source] = [*self.edges[source], *goals]
-        self._all_edges = Edges(self.edges)
+            self.edges[source] = [*self.edges.get(source, ()), *goals]
+        self._further_edges = Edges(further)
 
     def _return_hubs(self) -> list[tuple[list[int], list[int]]]:
         """The sources and goals of the first hubs, one for each callee.

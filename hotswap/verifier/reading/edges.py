@@ -10,13 +10,23 @@ import numpy as np
 from hotswap.verifier.reading.image import NOWHERE, Image, Kind, as_sequence
 
 
-def branch_exits(image: Image) -> dict[int, tuple[int, int]]:
-    """The two ways on from each conditional branch whose target is an instruction."""
-    branches = np.flatnonzero(np.frombuffer(image.kinds, np.uint8) == Kind.BRANCH.value)
-    targets = image.short_target_indices(branches)
-    branches, targets = branches[targets != NOWHERE], targets[targets != NOWHERE]
-    exits = zip((branches + 1).tolist(), targets.tolist(), strict=True)
-    return dict(zip(branches.tolist(), exits, strict=True))
+class Branches:
+    """The conditional branches whose targets are instructions. Control always passes on from one."""
+
+    def __init__(self, image: Image) -> None:
+        branches = np.flatnonzero(np.frombuffer(image.kinds, np.uint8) == Kind.BRANCH.value)
+        targets = image.short_target_indices(branches)
+        branches, targets = branches[targets != NOWHERE], targets[targets != NOWHERE]
+        self._branches, self._nexts, self._targets = map(as_sequence, (branches, branches + 1, targets))
+        self.other_specials = bytearray(image.is_special)
+        np.frombuffer(self.other_specials, np.bool_)[branches] = False
+
+    def follow(self, first: int, end: int, edges: dict[int, Sequence[int]]) -> Sequence[int]:
+        """Put the branches among some instructions in `edges`, and return their targets."""
+        rows = slice(bisect_left(self._branches, first), bisect_left(self._branches, end))
+        exits = zip(self._nexts[rows], self._targets[rows], strict=True)
+        edges.update(zip(self._branches[rows], exits, strict=True))
+        return self._targets[rows]
 
 
 class Edges:

@@ -46,7 +46,7 @@ _PATTERNS = {
     Kind.END: "s_endpgm.*",
     Kind.PADDING: "s_code_end|v_illegal",
 }
-_KINDS = np.select([opcode_mask(pattern) for pattern in _PATTERNS.values()], list(_PATTERNS), Kind.PLAIN)
+_KINDS = np.select([*map(opcode_mask, _PATTERNS.values())], list(_PATTERNS), Kind.PLAIN).astype(np.uint8)
 
 
 @lru_cache(maxsize=1 << 16)
@@ -86,13 +86,14 @@ class Image:
         self.address_array = word_addresses[code.starts]
         self.addresses, self.opcodes = as_sequence(self.address_array), as_sequence(code.opcodes)
         self.starts = as_sequence(np.append(code.starts, len(words)))
-        kinds = np.where(words[code.starts] == 0, Kind.PADDING, _KINDS[code.opcodes]).astype(np.uint8)
+        kinds = _KINDS.take(code.opcodes)
+        kinds[words.take(code.starts) == 0] = Kind.PADDING
         # A call of the next instruction only reads the program counter, unless that is a gateway.
-        calls = np.flatnonzero(kinds == Kind.CALL)
+        calls = np.flatnonzero(kinds == Kind.CALL.value)
         calls = calls[(words[code.starts[calls]] & 0xFFFF == 0) & (kinds[calls + 2] != Kind.SET_PC)]
         kinds[calls] = Kind.GET_PC
         self.kinds = kinds.tobytes()
-        self.is_special = (kinds != Kind.PLAIN).tobytes()
+        self.is_special = (kinds != Kind.PLAIN.value).tobytes()
         self._symbols: list[int] = code_object.functions.addresses.tolist()
         self._word_addresses, self._is_data = word_addresses, np.zeros(len(words), np.bool_)
         self.data: list[tuple[int, int]] = []  # the spans of code sections that hold none
@@ -104,7 +105,7 @@ class Image:
 
     def flags(self, opcodes: NDArray[np.bool_]) -> bytes:
         """A byte for each instruction, which `find` and `rfind` search at the speed of C."""
-        return opcodes[self.code.opcodes].tobytes()
+        return opcodes.take(self.code.opcodes).tobytes()
 
     def is_code(self, address: int) -> bool:
         for start, end in self._spans:

@@ -26,7 +26,7 @@ class Setting:
 
     def __init__(self, control: Control, writers: str, written: Callable[[int], Values | None]) -> None:
         self._control, image = control, control.image
-        suspects = opcode_mask(writers)[image.code.opcodes] & np.frombuffer(control.visited, np.bool_)
+        suspects = opcode_mask(writers).take(image.code.opcodes) & np.frombuffer(control.visited, np.bool_)
         found = ((index, written(index)) for index in np.flatnonzero(suspects).tolist())
         self._written = {index: values for index, values in found if values is not None}
         self._is_writer = bytearray(len(image))
