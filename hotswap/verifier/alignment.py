@@ -71,6 +71,7 @@ class Alignment:
         self.failures: list[Failure] = []
         self.unchecked: list[Failure] = []
         self._seen: set[tuple[int, int]] = set()
+        self._rejoined: set[tuple[int, ...]] = set()
         self._pending: list[Position] = []
         self._call_targets: dict[int, set[int | None]] = defaultdict(set)  # by the rewrite's call
         self._old_steps, self._new_steps = self.pc_values.old_steps, self.pc_values.new_steps
@@ -157,6 +158,7 @@ class Alignment:
                         return
                     old, new, previous = landing
                     if (old, new) in self._seen:
+                        self._rejoin(old, new, previous)
                         return
                     self._seen.add((old, new))
                 if length := self._common_length(old, new):
@@ -169,6 +171,14 @@ class Alignment:
                 previous = (old - 1,)
         except Mismatch as mismatch:
             self._record(old, mismatch)
+
+    def _rejoin(self, old: int, new: int, previous: Sequence[int]) -> None:
+        """Another path may have other work in flight, which bears on any new code where the paths meet."""
+        if (self._old.is_special[old] and self._new.is_special[new]) or self._common_length(old, new):
+            return
+        if (old, new, *previous) not in self._rejoined:
+            self._rejoined.add((old, new, *previous))
+            self._step(old, new, previous)
 
     def _common_length(self, old: int, new: int) -> int:
         """How many plain instructions are the same, up to the next place that needs attention."""
