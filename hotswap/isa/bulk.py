@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .dataflow import ALL_SCALARS, scalar_mask
+from .formats import Unit
 from .layouts import OperandSpec
 from .opcodes import LAYOUT_IDS, LAYOUT_TEXTS, layout_by_id
-from .operands import NULL, VCC_LO
+from .operands import EXEC_HI, EXEC_LO, NULL, VCC_LO
 from .scanner import Code, Indices
 
 READ, WRITE, KILL = 1, 2, 4
@@ -40,7 +41,8 @@ class _Slots:
 
     def __init__(self, slots: int) -> None:
         shape = (len(LAYOUT_TEXTS), slots)
-        self.word, self.width, self.role, self.access = np.zeros((4, *shape), np.uint8)
+        self.word = np.zeros(shape, np.intp)
+        self.width, self.role, self.access = np.zeros((3, *shape), np.uint8)
         self.shift, self.mask, self.added = np.zeros((3, *shape), np.uint32)
         self.used = np.zeros(len(LAYOUT_TEXTS), np.uint8)
 
@@ -54,8 +56,9 @@ class _Slots:
 
     def fields(self, code: Code, starts: NDArray[np.int64], layouts: NDArray[np.intp]) -> NDArray[np.uint32]:
         """A row for each instruction and a column for each slot. One that is not used gives 0."""
-        words = self.word.take(layouts, axis=0)
-        fields = code.words.take(starts.repeat(words.shape[1]).reshape(words.shape) + words)
+        positions = self.word.take(layouts, axis=0)
+        positions += starts[:, None]
+        fields = code.words.take(positions)
         fields >>= self.shift.take(layouts, axis=0)
         fields &= self.mask.take(layouts, axis=0)
         return fields
@@ -69,6 +72,10 @@ class _Tables:
         self.filled = np.zeros(count, np.bool_)
         self.scalar, self.vector = _Slots(_SCALAR_SLOTS), _Slots(VECTOR_SLOTS)
         self.reads, self.writes = np.zeros((2, count, 2), np.uint64)
+        # The VALU layouts that can touch a scalar other than EXEC only as a source, and the bits of their
+        # first two words that say that each source is a VGPR.
+        self.is_plain = np.zeros(count, np.bool_)
+        self.vgpr_bits = np.zeros((2, count), np.uint32)
         self.masks = np.zeros((_MAX_WIDTH + 1, 512, 2), np.uint64)  # by width and selector
         # Operands whose number or width takes more than their own field: a list, and an index into it.
         self.irregular_specs: list[OperandSpec | None] = [None]
@@ -76,8 +83,9 @@ class _Tables:
 
     def layouts(self, opcodes: NDArray[np.uint16]) -> NDArray[np.intp]:
         layouts = LAYOUT_IDS.take(opcodes).astype(np.intp)
-        for layout_id in set(layouts[~self.filled.take(layouts)].tolist()):
-            self._fill(layout_id)
+        if not (is_filled := self.filled.take(layouts)).all():
+            for layout_id in set(layouts[~is_filled].tolist()):
+                self._fill(layout_id)
         return layouts
 
     def _fill(self, layout_id: int) -> None:
@@ -98,6 +106,15 @@ class _Tables:
                 mask = spec.field_mask & ~0x80 if spec.kind.endswith("16") else spec.field_mask
                 self.vector.add(layout_id, spec, spec.shift, mask, added=0 if "source" in spec.kind else 256)
         self.reads[layout_id], self.writes[layout_id] = _halves(reads), _halves(writes)
+        scalars = [spec for spec in layout.operands if spec.kind in _SCALAR_KINDS]
+        self.is_plain[layout_id] = (
+            layout.unit is Unit.VALU
+            and not (reads | writes) & ~(EXEC_LO.mask | EXEC_HI.mask)
+            and all(spec.field_mask == 0x1FF and spec.shift < 64 for spec in scalars)
+        )
+        if self.is_plain[layout_id]:
+            for spec in scalars:
+                self.vgpr_bits[spec.shift // 32, layout_id] |= 256 << spec.shift % 32
         self.filled[layout_id] = True
 
     def _fill_masks(self, width: int) -> None:
@@ -117,6 +134,16 @@ def _chunks(code: Code, indices: Indices) -> Iterator[tuple[slice, NDArray[np.in
     for first in range(0, len(chosen), _CHUNK):
         part = slice(first, first + _CHUNK)
         yield part, code.starts.take(chosen[part]), _tables().layouts(code.opcodes.take(chosen[part]))
+
+
+def may_touch_scalars(code: Code, indices: Indices) -> NDArray[np.bool_]:
+    """A quick test that rules out most vector arithmetic. EXEC counts only where it is an operand."""
+    tables, found = _tables(), np.empty(len(indices), np.bool_)
+    for part, starts, layouts in _chunks(code, indices):
+        first, second = ~code.words.take(starts), ~code.words.take(starts + 1, mode="clip")
+        lacking = first & tables.vgpr_bits[0].take(layouts) | second & tables.vgpr_bits[1].take(layouts)
+        found[part] = (lacking != 0) | ~tables.is_plain.take(layouts)
+    return found
 
 
 def scalar_effects(code: Code, indices: Indices) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:

@@ -54,7 +54,7 @@ def _work_out(instruction: Instruction) -> Effects:
     vector_reads = vector_writes = vector_kills = 0
     for spec, operand in zip(layout.operands, instruction.operands, strict=True):
         if isinstance(operand, Vgpr):
-            mask = operand.mask
+            mask = (1 << operand.count) - 1 << operand.index
             if spec.written:
                 vector_writes |= mask
             if spec.read:

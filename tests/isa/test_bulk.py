@@ -34,3 +34,11 @@ def test_vector_operands_are_those_of_the_records(code):
 def test_no_indices_give_empty_results(code):
     assert isa.scalar_effects(code, [])[0].shape == (0, 2)
     assert isa.vector_operands(code, []).first.shape == (0, bulk.VECTOR_SLOTS)
+
+
+def test_what_is_ruled_out_touches_no_scalar_but_exec(code):
+    ruled_out = np.flatnonzero(~bulk.may_touch_scalars(code, np.arange(len(code))))
+    assert len(ruled_out) > 100
+    for index in ruled_out:
+        effect = isa.effects(isa.decode(code.words_of(index)))
+        assert (effect.scalar_reads | effect.scalar_writes) & ~isa.Sgpr(126, 2).mask == 0

@@ -76,7 +76,7 @@ class Graph:
         return len(self.firsts) + len(self._hub_functions)
 
     def block_of(self, instructions: Indices) -> Indices:
-        return np.searchsorted(self.firsts, instructions, "right") - 1
+        return self.firsts.searchsorted(instructions, "right") - 1
 
     def exits(self) -> Indices:
         """The transfers that may lead to code outside the object."""

@@ -39,23 +39,33 @@ def bank_writes(
     code: Code, suspects: Indices, has_one_bank: Callable[[Indices], Flags]
 ) -> tuple[Indices, Indices]:
     """Those of the suspects that set the bank mode, and the possibilities that each leaves."""
-    opcodes, (register, offset, size) = code.opcodes[suspects], code.hwreg(suspects)
-    sets_mode = SETS_REGISTER[opcodes] & (register == HW_REG_WAVE_MODE)
+    opcodes = code.opcodes.take(suspects)
+    sets_banks, sets_register = SETS_BANKS.take(opcodes), SETS_REGISTER.take(opcodes)
+    modes = code.simm16(suspects) & 0xFF
+    sets_mode = np.zeros(len(suspects), np.bool_)
+    if len(rows := sets_register.nonzero()[0]):
+        sets_mode[rows] = _sets_mode(code, suspects[rows], has_one_bank)
+        # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
+        field = code.word(suspects[rows], 1) >> BANK_BITS.start & 0xFF
+        modes[rows] = (field >> 2 | field << 6) & 0xFF
+    values = np.where(sets_banks | SETS_FROM_LITERAL.take(opcodes), modes | (modes ^ 0xFF) << 8, ANY_MODE)
+    # The hardware may lose an s_set_vgpr_msb that comes directly after a write of MODE.
+    may_be_lost = np.flatnonzero(sets_mode[:-1] & sets_banks[1:] & (np.diff(suspects) == 1)) + 1
+    values[may_be_lost] |= values[may_be_lost - 1]
+    writes = sets_mode | ~sets_register
+    return suspects[writes], values[writes]
+
+
+def _sets_mode(code: Code, setters: Indices, has_one_bank: Callable[[Indices], Flags]) -> Flags:
+    """Whether each s_setreg may change the banks."""
+    register, offset, size = code.hwreg(setters)
+    sets_mode: Flags = register == HW_REG_WAVE_MODE
     # A register written to another field of MODE may upset the banks too, but not in code that uses only one.
     names_banks = (offset < BANK_BITS.stop) & (offset + size > BANK_BITS.start)
-    doubtful = np.flatnonzero(sets_mode & ~SETS_FROM_LITERAL[opcodes] & ~names_banks)
+    doubtful = np.flatnonzero(sets_mode & ~SETS_FROM_LITERAL[code.opcodes[setters]] & ~names_banks)
     if len(doubtful):
-        sets_mode[doubtful] = ~has_one_bank(suspects[doubtful])
-    # A literal written to MODE replaces the banks whichever field it names, and holds dst lowest.
-    field = code.word(suspects, 1) >> BANK_BITS.start & 0xFF
-    modes = np.where(SETS_BANKS[opcodes], code.simm16(suspects), field >> 2 | field << 6) & 0xFF
-    is_known = SETS_BANKS[opcodes] | SETS_FROM_LITERAL[opcodes]
-    values = np.where(is_known, modes | (modes ^ 0xFF) << 8, ANY_MODE)
-    # The hardware may lose an s_set_vgpr_msb that comes directly after a write of MODE.
-    may_be_lost = np.flatnonzero(sets_mode[:-1] & SETS_BANKS[opcodes[1:]] & (np.diff(suspects) == 1)) + 1
-    values[may_be_lost] |= values[may_be_lost - 1]
-    writes = sets_mode | ~SETS_REGISTER[opcodes]
-    return suspects[writes], values[writes]
+        sets_mode[doubtful] = ~has_one_bank(setters[doubtful])
+    return sets_mode
 
 
 def latest(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.isa import SCC_BIT, UNITS, Unit, opcode_mask, scalar_effects
+from hotswap.isa.bulk import may_touch_scalars
 from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, FLAT_SCRATCH_SGPRS, VCC
 from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
@@ -120,7 +121,7 @@ class Scalars:
             if (family, register) not in self._searches:
                 instructions, reads, writes = self._accesses(family)
                 half, bit = divmod(register, 64)
-                events = np.flatnonzero((reads[:, half] | writes[:, half]) & np.uint64(1 << bit))
+                events = np.flatnonzero((reads[:, half] | writes[:, half]) & np.uint64(1 << bit) != 0)
                 is_read = reads[events, half] >> np.uint64(bit) & np.uint64(1)
                 members = self._graph.family(family)
                 self._searches[family, register] = Search(
@@ -170,9 +171,10 @@ class Scalars:
         if family not in self._accessed:
             instructions = self._graph.family(family).instructions
             instructions = instructions.compress(MAY_TOUCH.take(self._flow.code.opcodes.take(instructions)))
+            instructions = instructions.compress(may_touch_scalars(self._flow.code, instructions))
             reads, writes = self._effects(instructions)
             touched = reads | writes
-            rows = np.flatnonzero(touched[:, 0] | touched[:, 1])
+            rows = np.flatnonzero(touched[:, 0] | touched[:, 1] != 0)
             self._accessed[family] = (
                 instructions.take(rows),
                 reads.take(rows, axis=0),

@@ -58,7 +58,7 @@ class Draft:
 
     def position(self, original: Indices) -> Indices:
         """Where the start of an instruction now is, counting anything put before it as its own."""
-        return original + self._shifts[np.searchsorted(self._starts, original)]
+        return original + self._shifts[self._starts.searchsorted(original)]
 
     def origin(self, positions: Indices) -> Indices:
         """The reverse, for the starts of instructions. Within an edit it gives somewhere near."""
@@ -66,6 +66,8 @@ class Draft:
 
     def with_sites(self, added: Indices) -> "Draft":
         """The same words, with more instructions counted as edited."""
+        if not len(added):
+            return self
         sites = distinct(self.sites, added)
         growth = np.zeros_like(sites)
         growth[np.searchsorted(sites, self.sites)] = self.growth

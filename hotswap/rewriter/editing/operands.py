@@ -3,6 +3,7 @@
 Invariant: where the bank is in doubt, an operand counts as lying in every bank. Answers err towards overlap.
 """
 
+import struct
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ _WITHIN_BANK = VGPR_BANK - 1
 _OPERAND = np.dtype(
     [("first", np.int16), ("width", np.uint8), ("in_any_bank", np.bool_), ("access", np.uint8)]
 )
+_OPERAND_FORMAT = "=" + "".join(_OPERAND[field].char for field in _OPERAND.names or ())
 
 
 class Registers(NamedTuple):
@@ -81,12 +83,20 @@ class Operands(NamedTuple):
         return np.logical_and(overlaps, (width > 0) & (other_width > 0))
 
     def registers(self) -> list[Registers]:
-        """For each instruction. Most have the same operands as another, so their bytes key a cache."""
+        """For each instruction."""
+        return unpacked(self.packed())
+
+    def packed(self) -> NDArray[np.void]:
+        """Each instruction's operands as bytes. Most are the same as another's, so they key a cache."""
         table = np.empty(self.first.T.shape, _OPERAND)
         table["first"], table["width"] = self.first.T, self.width.T
         table["in_any_bank"], table["access"] = self.in_any_bank.T, self.access.T
         whole_row = np.dtype((np.void, _OPERAND.itemsize * len(self.first)))
-        return list(map(_registers, table.view(whole_row).ravel().tolist()))
+        return table.view(whole_row).ravel()
+
+
+def unpacked(packed: NDArray[np.void]) -> list[Registers]:
+    return list(map(_registers, packed.tolist()))
 
 
 def _field(modes: NDArray[np.uint16], role: NDArray[np.uint8]) -> NDArray[np.uint16]:
@@ -97,7 +107,7 @@ def _field(modes: NDArray[np.uint16], role: NDArray[np.uint8]) -> NDArray[np.uin
 @lru_cache(maxsize=1 << 14)
 def _registers(operands: bytes) -> Registers:
     reads = writes = 0
-    for first, width, in_any_bank, access in np.frombuffer(operands, _OPERAND).tolist():
+    for first, width, in_any_bank, access in struct.iter_unpack(_OPERAND_FORMAT, operands):
         run = (1 << width) - 1
         registers = (run << first % VGPR_BANK) * _EVERY_BANK if in_any_bank else run << first
         if access & READ:

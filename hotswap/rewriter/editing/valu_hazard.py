@@ -16,7 +16,7 @@ from hotswap.isa.hardware import V_NOP
 from hotswap.isa.hazards import COMPARE_TO_PERMLANE, NOTHING, TRANSCENDENTAL, Neighbours, Use, use_of
 from hotswap.rewriter.arrays import Flags, Indices, distinct, find, indices, looked_up
 from hotswap.rewriter.editing.coordinates import Drafted, Gaps, Originals
-from hotswap.rewriter.editing.workbench import Stage, Workbench, stream_rule
+from hotswap.rewriter.editing.workbench import NO_SITES, Stage, Workbench, stream_rule
 
 ELSEWHERE = -1  # where a return or a computed jump leads, and from there to any of the stream's arrivals
 NO_FILLER = "the replacement puts a v_permlane directly after a v_cmpx, and v_nop does not keep those apart"
@@ -43,6 +43,8 @@ def pad(bench: Workbench) -> Originals:
     if len(stuck := _victims(bench, COMPARE_TO_PERMLANE)):
         bench.refuse(Originals(distinct(bench.stream.origin(stuck))), NO_FILLER, pad)
     gaps = Gaps.before(_victims(bench, TRANSCENDENTAL))
+    if not len(gaps.instructions):
+        return NO_SITES
     return bench.fill(Gaps.before(Drafted(gaps.instructions[~bench.is_filled(gaps)])), V_NOP)
 
 

@@ -10,6 +10,8 @@ from heapq import heappop, heappush
 from operator import or_
 from typing import NamedTuple
 
+import numpy as np
+
 from hotswap.isa import UNITS, WRITE, Unit, opcode_mask
 from hotswap.isa.hazards import IS_SLOT, LONGEST_DISTANCE
 from hotswap.rewriter.arrays import Flags, Indices, indices
@@ -85,12 +87,11 @@ class Beyond:
 
     def pad(self, escapes: list[Escape], pads: dict[Gap, int]) -> None:
         """Add to `pads` until no instruction is too close to the producers."""
-        stream, opcodes = self._stream, self._stream.code.opcodes
-        producers = stream.operands(Drafted(indices([each.producer for each in escapes]))).registers()
-        stops = indices(sorted(self._next))
-        consumers = Drafted(stops[IS_VECTOR.take(opcodes.take(stops))])
+        opcodes, stops = self._stream.code.opcodes, indices(sorted(self._next))
+        consumers = stops[IS_VECTOR.take(opcodes.take(stops))]
+        barred, accesses = self._registers(indices([each.producer for each in escapes]), consumers)
         matrices = set(stops[MAY_BE_MATRIX.take(opcodes.take(stops))].tolist())
-        uses = dict(zip(consumers.tolist(), self._uses(consumers), strict=True))
+        uses = dict(zip(consumers.tolist(), accesses, strict=True))
         reaching: dict[int, Running] = {}
         queue: list[int] = []  # in the order of the code, so that only loops bring a second visit
         queued: set[int] = set()
@@ -102,8 +103,8 @@ class Beyond:
                 queued.add(stop)
                 heappush(queue, stop)
 
-        for escape, registers in zip(escapes, producers, strict=True):
-            reach(escape.turn, (registers.barred(),) * escape.missing)
+        for escape, own in zip(escapes, barred, strict=True):
+            reach(escape.turn, (own,) * escape.missing)
         while queue:
             queued.remove(stop := heappop(queue))
             running, before = reaching[stop], Gap(stop, False)
@@ -115,13 +116,18 @@ class Beyond:
             for following in self._next[stop] if running else ():
                 reach(following, running)
 
-    def _uses(self, consumers: Drafted) -> list[int]:
-        if not len(consumers):
-            return []
-        operands, opcodes = self._stream.operands(consumers), self._stream.code.opcodes.take(consumers)
-        clashing = operands._replace(access=operands.access * ~accumulates(operands, opcodes))
-        rows = zip(clashing.registers(), TOUCHES_ANY.take(opcodes).tolist(), strict=True)
-        return [EVERY_ACCESS if touches_any else registers.accesses() for registers, touches_any in rows]
+    def _registers(self, producers: Indices, consumers: Indices) -> tuple[list[int], list[int]]:
+        """The accesses that each producer bars, and those of each consumer that may clash."""
+        both, count = Drafted(np.concatenate([producers, consumers])), len(producers)
+        operands, opcodes = self._stream.operands(both), self._stream.code.opcodes.take(both)
+        is_safe = accumulates(operands, opcodes)
+        is_safe[:, :count] = False
+        registers = operands._replace(access=operands.access * ~is_safe).registers()
+        rows = zip(registers[count:], TOUCHES_ANY.take(opcodes[count:]).tolist(), strict=True)
+        return (
+            [producer.barred() for producer in registers[:count]],
+            [EVERY_ACCESS if touches_any else consumer.accesses() for consumer, touches_any in rows],
+        )
 
 
 def _joined(one: Running, other: Running) -> Running:

@@ -314,7 +314,8 @@ def sift(rule: Rule, first_words: Words, second_words: Words) -> Flags:
     if rule.sieve is None:
         return np.ones(len(first_words), np.bool_)
     try:
-        return np.broadcast_to(np.asarray(rule.sieve(first_words, second_words), np.bool_), len(first_words))
+        found = np.asarray(rule.sieve(first_words, second_words), np.bool_)
+        return found if found.shape == first_words.shape else np.broadcast_to(found, len(first_words))
     except MemoryError:
         raise
     except Exception as error:

@@ -12,7 +12,7 @@ import numpy as np
 
 from hotswap.rewriter.arrays import Indices, distinct, indices
 from hotswap.rewriter.editing.coordinates import Drafted
-from hotswap.rewriter.editing.operands import EVERY_ACCESS, Operands, Registers
+from hotswap.rewriter.editing.operands import EVERY_ACCESS, unpacked
 from hotswap.rewriter.editing.pending.timeline import Timeline, Waits
 
 WAIT, USER, WMMA = range(3)  # the kinds of event, in the order that they have at one instruction
@@ -36,8 +36,10 @@ class Crossing:
         order = instructions.argsort(kind="stable")
         kinds = np.repeat([WAIT, USER, WMMA], [len(group) for group in groups])
         values = np.concatenate([waits.counts, np.arange(len(timeline.users)), timeline.cycles])
-        self._events = np.stack([kinds, timeline.ticks(instructions), values], 1)[order]
-        self._bounds = instructions[order].searchsorted(np.stack([timeline.firsts, timeline.ends], 1))
+        self._events = np.stack([kinds, timeline.ticks(instructions), values], 1).take(order, axis=0)
+        blocks = np.stack([timeline.firsts, timeline.ends], 1)
+        self._bounds, self._times = instructions[order].searchsorted(blocks), timeline.elapsed[blocks]
+        self._operands = timeline.operands.packed()
         self._needs: dict[int, list[tuple[int, int]]] = {}  # by block: a user, and the count for its wait
 
     def waits(self) -> Waits:
@@ -69,7 +71,7 @@ class Crossing:
         is_free = np.maximum(timeline.issues[last] + timeline.cycles[last], times[rows])
         table = np.stack([blocks[rows], last - wmmas, finishes - times[rows], finishes - is_free], 1).tolist()
         leaving = defaultdict(list)
-        for (block, age, finish, rest), registers in zip(table, self._registers(wmmas), strict=True):
+        for (block, age, finish, rest), registers in zip(table, unpacked(self._operands[wmmas]), strict=True):
             leaving[block].append(Pending(age, finish, rest, registers.barred()))
         return leaving
 
@@ -95,9 +97,8 @@ class Crossing:
 
     def _through(self, block: int, pending: list[Pending]) -> list[Pending]:
         """Decide the block's waits. Gives what is still pending at its end."""
-        timeline = self._timeline
-        start, end = (timeline.elapsed.item(bounds[block]) for bounds in (timeline.firsts, timeline.ends))
-        events = self._events[slice(*self._bounds[block])]
+        start, end = self._times[block].tolist()
+        events = self._events[slice(*self._bounds[block].tolist())]
         events = events[: events[:, 1].searchsorted(start + max(each.finish for each in pending))]
         accesses = iter(self._accesses(events[events[:, 0] == USER, 2]))
         needs = self._needs[block] = []
@@ -126,12 +127,11 @@ class Crossing:
             return []
         timeline = self._timeline
         rows = zip(
-            self._registers(users + len(timeline.wmmas)), timeline.uses_any[users].tolist(), strict=True
+            unpacked(self._operands[users + len(timeline.wmmas)]),
+            timeline.uses_any[users].tolist(),
+            strict=True,
         )
         return [EVERY_ACCESS if uses_any else registers.accesses() for registers, uses_any in rows]
-
-    def _registers(self, columns: Indices) -> list[Registers]:
-        return Operands._make(part.take(columns, axis=1) for part in self._timeline.operands).registers()
 
 
 def _after_wmma(pending: list[Pending], now: int, cycles: int) -> list[Pending]:

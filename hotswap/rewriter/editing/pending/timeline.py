@@ -110,7 +110,7 @@ class Timeline:
         touched = np.bitwise_or.reduce(blocks * (operands.width > 0), axis=0)
         found: Flags = (written[wmmas] & touched[users] | touched[wmmas] & written[users]) != 0
         wmmas, users = wmmas[found], users[found]
-        matters = is_written[:, None, wmmas] | is_written[:, users]
+        matters = is_written.take(wmmas, axis=1)[:, None] | is_written.take(users, axis=1)
         found[found.copy()] = (operands.overlap(wmmas, users) & matters).any(axis=(0, 1))
         return found
 
