@@ -7,6 +7,7 @@ Invariant: the graph errs towards too many edges. Every visited block that ends 
 an entry in `edges`; any other falls through to the next.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from hotswap.verifier.reading.edges import Branches, Edges
 from hotswap.verifier.reading.image import Image, Kind
 from hotswap.verifier.reading.observers import LinkUse, link_observers
 from hotswap.verifier.reading.pointers import Pointer, Pointers
-from hotswap.verifier.reading.returns import Returns
+from hotswap.verifier.reading.returns import Returns, return_hubs, returns_from
 from hotswap.verifier.reading.tables import offset_targets, opens_function
 
 MOST_READINGS = 64
@@ -123,10 +124,10 @@ class Control:
         return [index for index in found if self.visited[index]]
 
     def block_start(self, index: int) -> int:
-        return self.leaders.rfind(1, 0, index + 1)
+        return self._block_starts[bisect_right(self._block_starts, index) - 1]
 
     def block_end(self, index: int) -> int:
-        return self.leaders.find(1, index + 1)
+        return self._block_starts[bisect_right(self._block_starts, index)]
 
     def successors(self, node: int) -> Sequence[int]:
         if node >= len(self.image):
@@ -379,12 +380,13 @@ class Control:
         self.labels |= self.functions | self.taken | self.opaque
         self.leaders = bytearray(b"\1" + image.is_special[:-1] + b"\1")
         np.frombuffer(self.leaders, np.bool_)[list(self.labels)] = True
+        self._block_starts: list[int] = np.flatnonzero(np.frombuffer(self.leaders, np.bool_)).tolist()
         self.public = (self.exported | self.taken | (self.functions - targets)) - self.kernels
         self.starts = self.kernels | (self.public & self.functions)  # where the bank mode is 0
 
         indirect = [call for call, callee in self.callees.items() if callee is None]
-        self.public_returns, _ = self._returns_from(self.public, ())
-        hubs = self._return_hubs()
+        self.public_returns, _ = returns_from(self, self.public, ())
+        hubs = return_hubs(self)
         hubs += [(indirect, list(self.public)), (self.public_returns, [call + 1 for call in indirect])]
         unknown, inner = defaultdict(list), defaultdict(list)
         for index in self._unknown_transfers():
@@ -400,39 +402,3 @@ class Control:
         for source, goals in further.items():
             self.edges[source] = [*self.edges.get(source, ()), *goals]
         self._further_edges = Edges(further)
-
-    def _return_hubs(self) -> list[tuple[list[int], list[int]]]:
-        """The sources and goals of the first hubs, one for each callee.
-
-        One that is also reached by a tail call leads on to the hub of the function that makes it.
-        """
-        goals = defaultdict(list)
-        for call, callee in self.callees.items():
-            if callee is not None:
-                goals[callee].append(call + 1)
-        hubs = []
-        for hub, callee in enumerate(goals, len(self.image)):
-            returns, tail_callees = self._returns_from([callee], goals)
-            hubs.append((returns, goals[callee]))
-            for other in tail_callees:
-                goals[other].append(hub)
-        return hubs
-
-    def _returns_from(self, entries: Iterable[int], callees: Container[int]) -> tuple[list[int], list[int]]:
-        """Paths end at any other of the `callees`, and those that are met come second."""
-        if not self.returns:
-            return [], []
-        seen = set(entries)
-        stack, found, met = list(seen), [], list[int]()
-        while stack:
-            last = self.image.is_special.find(1, stack.pop())
-            # An argument that follows a call is passed over, whatever it reads as.
-            following = [last + 1] if last in self.callees or not self.visited[last] else self.edges[last]
-            if not self.visited[last] and self.image.kinds[last] == Kind.PADDING:
-                continue
-            if not following and self.image.kinds[last] not in (Kind.END, Kind.PADDING, Kind.TRAP):
-                found.append(last)
-            for each in set(following) - seen:
-                (met if each in callees else stack).append(each)
-            seen.update(following)
-        return found, met

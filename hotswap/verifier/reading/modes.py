@@ -1,5 +1,6 @@
 """The VGPR bank modes, and the scheduling modes, under which each instruction can run."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
 
@@ -29,9 +30,7 @@ class Setting:
         suspects = opcode_mask(writers).take(image.code.opcodes) & np.frombuffer(control.visited, np.bool_)
         found = ((index, written(index)) for index in np.flatnonzero(suspects).tolist())
         self._written = {index: values for index, values in found if values is not None}
-        self._is_writer = bytearray(len(image))
-        for index in self._written:
-            self._is_writer[index] = 1
+        self._writers = [-1, *self._written]  # in order
         self._entering: dict[int, Values] = {}
         self.is_constant = all(values == ZERO for values in self._written.values())
         stack = [] if self.is_constant else [(start, ZERO) for start in control.starts]
@@ -41,16 +40,18 @@ class Setting:
             if not values <= known:
                 self._entering[node] = values = values | known
                 if node < len(image):
-                    values = self._written.get(
-                        self._is_writer.rfind(1, node, control.block_end(node)), values
-                    )
+                    values = self._last_written(node, control.block_end(node)) or values
                 stack += [(successor, values) for successor in control.successors(node)]
 
     def at(self, index: int) -> Values:
         if self.is_constant:
             return ZERO
         start = self._control.block_start(index)
-        return self._written.get(self._is_writer.rfind(1, start, index)) or self._entering.get(start, ZERO)
+        return self._last_written(start, index) or self._entering.get(start, ZERO)
+
+    def _last_written(self, start: int, end: int) -> Values | None:
+        writer = self._writers[bisect_left(self._writers, end) - 1]
+        return self._written[writer] if writer >= start else None
 
 
 class Settings:

@@ -1,4 +1,4 @@
-"""Tells a return from a jump that only looks like one.
+"""Tells a return from a jump that only looks like one, and finds the calls that each return can lead back to.
 
 Invariant: a jump is a return only if, on every path back from it, its pair holds what a call left there,
 moved by nothing but copies and spills. By the calling convention, a callee keeps its caller's lanes and
@@ -6,7 +6,7 @@ callee-saved SGPRs.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -103,3 +103,45 @@ class Returns:
             *([index + 1] if index in control.callees else []),
         ]
         yield from (State(each, place, is_ahead=True) for each in following)
+
+
+def return_hubs(control: "Control") -> list[tuple[list[int], list[int]]]:
+    """The sources and goals of the first hubs, one for each callee.
+
+    One that is also reached by a tail call leads on to the hub of the function that makes it.
+    """
+    goals = defaultdict(list)
+    for call, callee in control.callees.items():
+        if callee is not None:
+            goals[callee].append(call + 1)
+    hubs = []
+    for hub, callee in enumerate(goals, len(control.image)):
+        returns, tail_callees = returns_from(control, [callee], goals)
+        hubs.append((returns, goals[callee]))
+        for other in tail_callees:
+            goals[other].append(hub)
+    return hubs
+
+
+def returns_from(
+    control: "Control", entries: Iterable[int], callees: Container[int]
+) -> tuple[list[int], list[int]]:
+    """Paths end at any other of the `callees`, and those that are met come second."""
+    if not control.returns:
+        return [], []
+    seen = set(entries)
+    stack, found, met = list(seen), [], list[int]()
+    while stack:
+        last = control.image.is_special.find(1, stack.pop())
+        # An argument that follows a call is passed over, whatever it reads as.
+        following = (
+            [last + 1] if last in control.callees or not control.visited[last] else control.edges[last]
+        )
+        if not control.visited[last] and control.image.kinds[last] == Kind.PADDING:
+            continue
+        if not following and control.image.kinds[last] not in (Kind.END, Kind.PADDING, Kind.TRAP):
+            found.append(last)
+        for each in set(following) - seen:
+            (met if each in callees else stack).append(each)
+        seen.update(following)
+    return found, met
