@@ -63,6 +63,17 @@ class StreamPass(NamedTuple):
     run: Callable[[Any], Indices]  # takes a Workbench
 
 
+class Shortcut(NamedTuple):
+    """What `patch` makes of the usual forms of a very common instruction, worked out on its words alone.
+
+    It serves under the policy `compiler`, in bank mode 0 and outside expert mode. `run` gives the
+    replacement's opcode ids and its words, or None to leave the site to the patch.
+    """
+
+    patch: Patch | None
+    run: Callable[[tuple[int, ...]], tuple[tuple[int, ...], tuple[int, ...]] | None]
+
+
 class _Rule(NamedTuple):
     name: str
     summary: str
@@ -78,6 +89,7 @@ class _Rule(NamedTuple):
 
 class Rule(WithAttributes, _Rule):
     stream_pass: StreamPass | None = None
+    shortcut: Shortcut | None = None
     # Given a Program and the Options: the instructions that the policy `compiler` does not show the patch.
     spares: Callable[[Any, Any], Indices] | None = None
 

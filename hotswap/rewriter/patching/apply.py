@@ -50,7 +50,19 @@ class Rules:
         self._by_opcode: dict[int, list[Rule]] = {}
 
     def matching(self, instruction: Instruction) -> list[Rule]:
-        opcode = instruction.opcode.id
+        return self._matching(instruction.opcode.id)
+
+    def by_shortcut(self, opcode: int, words: tuple[int, ...]) -> Outcome | None:
+        """A shortcut holds only where no other rule has a say in the instruction or in its replacement."""
+        rule, *others = self._matching(opcode)
+        if others or not rule.shortcut or rule.shortcut.patch is not rule.patch:
+            return None
+        if self.options.policy != "compiler" or not (found := rule.shortcut.run(words)):
+            return None
+        opcodes, words = found
+        return None if any(map(self._matching, opcodes)) else Outcome((rule.name,), words, opcodes=opcodes)
+
+    def _matching(self, opcode: int) -> list[Rule]:
         if opcode not in self._by_opcode:
             self._by_opcode[opcode] = [rule for rule, mask in self.masks if mask[opcode]]
         return self._by_opcode[opcode]

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from hotswap.isa import OPCODE_NAMES
 from hotswap.options import Options
+from hotswap.rewriter.analysis.modes import MODE_ZERO
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices
 from hotswap.rewriter.patching.apply import Outcome, Question, Rules, Visit, sift
@@ -58,9 +59,13 @@ class Patcher:
         keys: list[bytes] = roots.view(AS_BYTES).tolist()
         steps = list(map(self._memo.get, keys))
         modes, is_expert = roots["modes"], roots["is_expert"]
+        is_plain = (modes == MODE_ZERO) & ~is_expert
         for row in [row for row, step in enumerate(steps) if type(step) is not Outcome]:
             index, key = sites.item(row), keys[row]
-            steps[row] = self._recall(program, index, key) or self._work_out(
+            step = self._recall(program, index, key)
+            if not step and is_plain.item(row):
+                step = self._take_shortcut(program, index, key)
+            steps[row] = step or self._work_out(
                 key, Visit(self._rules, program, index, modes.item(row), is_expert.item(row))
             )
         # Outcomes are told apart by identity, which is quicker than comparing their words.
@@ -93,6 +98,11 @@ class Patcher:
             path = path, question(program, index, *arguments)
             step = self._memo.get(path)
         return step
+
+    def _take_shortcut(self, program: Program, index: int, root: bytes) -> Outcome | None:
+        if outcome := self._rules.by_shortcut(program.code.opcodes.item(index), program.code.words_of(index)):
+            self._memo[root] = outcome
+        return outcome
 
     def _work_out(self, path: Hashable, visit: Visit) -> Outcome:
         outcome = visit.outcome()
