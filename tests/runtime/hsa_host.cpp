@@ -106,12 +106,14 @@ static hsa_status_t make_reader(const char *path) {
     size_t size = lseek(file, 0, SEEK_END);
     object = (char *)malloc(size);
     CHECK(pread(file, object, size, 0) == ssize_t(size));
+    if (is("filled-late")) memset(object, 0, size);
     hsa_ven_amd_loader_1_02_pfn_t loader;
     core.hsa_system_get_major_extension_table_fn(HSA_EXTENSION_AMD_LOADER, 1, sizeof loader, &loader);
     hsa_status_t status = is("file")     ? core.hsa_code_object_reader_create_from_file_fn(file, &reader)
                           : is("slice")  ? loader.SLICE(file, PADDING, size - 2 * PADDING, &reader)
                           : is("unseen") ? from_memory(object, size, &reader)
                                          : core.hsa_code_object_reader_create_from_memory_fn(object, size, &reader);
+    if (is("filled-late")) CHECK(pread(file, object, size, 0) == ssize_t(size));
     close(file);
     return status;
 }

@@ -145,6 +145,11 @@ def test_reader_may_be_destroyed_during_a_load(load, rewritten):
     assert load("destroyed", A0) == ([0], [rewritten], "")
 
 
+def test_memory_is_judged_by_what_it_holds_at_the_load(load, rewritten):
+    """The runtime reads it only then."""
+    assert load("filled-late", A0) == ([0], [rewritten], "")
+
+
 def test_environment_is_read_once(load, rewritten):
     assert load("late-variable", A0) == ([0], [rewritten], "")
 

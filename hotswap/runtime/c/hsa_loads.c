@@ -1,5 +1,5 @@
 /* Gives the runtime a rewritten object in place of the program's.
- * No lock is held during a rewrite or a call of the runtime, so the loads of several threads go on at once. */
+ * A rewrite holds only a shared lock on its source, so the loads of several threads go on at once. */
 #include "hsa_tool.h"
 
 #include <pthread.h>
@@ -114,16 +114,26 @@ static int rewrite(const Source *source, Device device, Handle executable, Rewri
     return status;
 }
 
-/* On success, `*result` is what to load, or is left null if that is the original. */
-static int prepare(const Source *source, Handle executable, Handle agent, Rewritten **result) {
-    if (source && !source->bytes) return SUCCESS;
-    Device device = agent.value ? device_of(agent) : may_reach_a0() ? UNKNOWN : OTHER;
-    if (device == OTHER) return SUCCESS;
-    if (!source) return fail(source, INVALID_READER, "its reader is unknown, or its bytes could not be read");
+static int rewrite_for(const Source *source, Handle agent, Device device, Handle executable, Rewritten **result) {
     if (!agent.value) return fail(source, INCOMPATIBLE_ARGUMENTS, "the load names no agent, and one may be A0");
     if (device == UNKNOWN)
         return fail(source, INVALID_AGENT, "the agent's stepping cannot be read; set HOTSWAP_STEPPING to a0 or b0");
     return rewrite(source, device, executable, result);
+}
+
+/* On success, `*result` is what to load, or is left null if that is the original. */
+static int prepare(Source *source, Handle executable, Handle agent, Rewritten **result) {
+    if (source && !source_is_gfx1250(source)) return SUCCESS;
+    Device device = agent.value ? device_of(agent) : may_reach_a0() ? UNKNOWN : OTHER;
+    if (device == OTHER) return SUCCESS;
+    if (!source) return fail(source, INVALID_READER, "its reader is unknown, or its bytes could not be read");
+    int was_cancellable; /* a thread that ended here would keep the lock */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &was_cancellable);
+    pthread_rwlock_rdlock(&source->lock);
+    int status = rewrite_for(source, agent, device, executable, result);
+    pthread_rwlock_unlock(&source->lock);
+    pthread_setcancelstate(was_cancellable, NULL);
+    return status;
 }
 
 int load_for_agent(Handle executable, Handle agent, Handle reader, const char *options, Handle *loaded) {

@@ -35,16 +35,18 @@ static void readers_remove(Handle reader) {
     Source **place = place_of(reader), *source = *place;
     if (source) *place = source->next;
     pthread_mutex_unlock(&lock);
-    source_release(source);
+    source_disown(source);
 }
 
 void readers_clear(void) {
     pthread_mutex_lock(&lock);
-    for (Source *next; sources; sources = next) {
-        next = sources->next;
-        source_release(sources);
-    }
+    Source *source = sources;
+    sources = NULL;
     pthread_mutex_unlock(&lock);
+    for (Source *next; source; source = next) {
+        next = source->next;
+        source_disown(source);
+    }
 }
 
 /* Hooks */

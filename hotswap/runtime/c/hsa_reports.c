@@ -64,9 +64,11 @@ static bool holds(const Source *source, uint64_t offset, uint64_t size) {
 }
 
 static bool read_section(const Source *source, size_t index, Elf64_Shdr *section) {
-    const Elf64_Ehdr *header = source->bytes;
-    if (index >= header->e_shnum || !holds(source, header->e_shoff, (index + 1) * sizeof *section)) return false;
-    memcpy(section, (const char *)source->bytes + header->e_shoff + index * sizeof *section, sizeof *section);
+    Elf64_Ehdr header;
+    if (!holds(source, 0, sizeof header)) return false;
+    memcpy(&header, source->bytes, sizeof header);
+    if (index >= header.e_shnum || !holds(source, header.e_shoff, (index + 1) * sizeof *section)) return false;
+    memcpy(section, (const char *)source->bytes + header.e_shoff + index * sizeof *section, sizeof *section);
     return true;
 }
 

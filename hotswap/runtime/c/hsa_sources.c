@@ -1,4 +1,5 @@
-/* The objects that a program offers: a copy of each that is for gfx1250, and where it came from. */
+/* The objects that a program offers, and where they came from.
+ * A program's memory must outlast its reader, so it is read in place, at the time of the load, as the runtime does. */
 #include "hsa_tool.h"
 
 #include <elf.h>
@@ -20,12 +21,20 @@ static bool is_gfx1250(const void *bytes, size_t size) {
            (header.e_flags & MACH_MASK) == MACH_GFX1250;
 }
 
-/* It has room for `size` bytes. */
+bool source_is_gfx1250(Source *source) {
+    pthread_rwlock_rdlock(&source->lock);
+    bool is_so = is_gfx1250(source->bytes, source->size);
+    pthread_rwlock_unlock(&source->lock);
+    return is_so;
+}
+
+/* It has room for a copy of `size` bytes. */
 static Source *new_source(size_t position, size_t size) {
     Source *source = malloc(sizeof *source);
     void *bytes = size ? malloc(size) : NULL;
     if (source && (bytes || !size)) {
-        *source = (Source){.users = 1, .position = position, .bytes = bytes, .size = size};
+        *source = (Source){.users = 1, .position = position, .bytes = bytes, .size = size, .copy = bytes};
+        pthread_rwlock_init(&source->lock, NULL);
         return source;
     }
     free(source), free(bytes);
@@ -33,8 +42,8 @@ static Source *new_source(size_t position, size_t size) {
 }
 
 Source *source_from_memory(const void *bytes, size_t size) {
-    Source *source = new_source((uintptr_t)bytes, is_gfx1250(bytes, size) ? size : 0);
-    if (source && source->bytes) memcpy(source->bytes, bytes, size);
+    Source *source = new_source((uintptr_t)bytes, 0);
+    if (source) source->bytes = bytes, source->size = size;
     return source;
 }
 
@@ -80,12 +89,26 @@ Source *source_from_file(int file, size_t offset, size_t size) {
     Source *source = new_source(offset, is_gfx1250(header, size) ? size : 0);
     if (!source) return NULL;
     source->path = path_of(file);
-    if (source->path && read_at(file, offset, source->bytes, source->size)) return source;
+    if (source->path && read_at(file, offset, source->copy, source->size)) return source;
     source_release(source);
     return NULL;
 }
 
 void source_release(Source *source) {
     if (!source || __atomic_sub_fetch(&source->users, 1, __ATOMIC_ACQ_REL)) return;
-    free(source->path), free(source->bytes), free(source);
+    pthread_rwlock_destroy(&source->lock);
+    free(source->path), free(source->copy), free(source);
+}
+
+/* A load that is still under way carries on with a copy. */
+void source_disown(Source *source) {
+    if (source && !source->path && __atomic_load_n(&source->users, __ATOMIC_ACQUIRE) > 1) {
+        pthread_rwlock_wrlock(&source->lock);
+        source->copy = malloc(source->size);
+        if (source->copy) memcpy(source->copy, source->bytes, source->size);
+        else source->size = 0;
+        source->bytes = source->copy;
+        pthread_rwlock_unlock(&source->lock);
+    }
+    source_release(source);
 }

@@ -6,6 +6,8 @@
 
 #include "hsa_table.h"
 
+#include <pthread.h>
+
 /* The types of the table's entries. A hook is declared with the type of the entry that it replaces. */
 typedef int GetExtensionTable(uint16_t extension, uint16_t major, uint16_t minor, void *table);
 typedef int GetMajorExtensionTable(uint16_t extension, uint16_t major, size_t size, void *table);
@@ -42,10 +44,12 @@ typedef struct Source {
     struct Source *next;
     Handle reader;
     unsigned users;
-    char *path;      /* null if the program gave memory */
-    size_t position; /* the offset in that file, or the address */
-    void *bytes;     /* a copy; null unless it is a gfx1250 code object */
+    char *path;        /* null if the program gave memory */
+    size_t position;   /* the offset in that file, or the address */
+    const void *bytes; /* the program's own memory, or `copy`; null for a file that is not for gfx1250 */
     size_t size;
+    void *copy;
+    pthread_rwlock_t lock; /* shared by those who read `bytes` */
 } Source;
 
 #define WHOLE_FILE SIZE_MAX
@@ -54,7 +58,10 @@ typedef struct Source {
 Source *source_from_memory(const void *bytes, size_t size);
 Source *source_from_file(int file, size_t offset, size_t size);
 Source *source_from_image(const void *image); /* as large as its ELF headers say */
+bool source_is_gfx1250(Source *source);
 void source_release(Source *source);
+/* Releases it as its reader goes, after which the program may free its memory. */
+void source_disown(Source *source);
 
 /* hsa_readers.c. The result, if any, outlasts the reader until it is released. */
 Source *readers_find(Handle reader);
