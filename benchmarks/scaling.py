@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Show how processor time and memory grow with ten times the input, for each shape of code and each command.
 
-Each command runs in a fresh process, first on a tiny input of the same shape. What it takes for that one is
-start-up, and is left out. Memory is how far the resident size then rises.
+Each command runs in a process of its own, first on a tiny input of the same shape. What it takes for that
+one is start-up, and is left out. Memory is how far the resident size then rises.
 """
 
 import argparse
@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -50,7 +51,9 @@ def run(command: str, shape: Shape, path: Path) -> None:
         "diff": [original, rewritten],
         "cost": [original, *shape.options],
     }
-    if status := cli.run([command, *arguments[command]]):
+    with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        status = cli.run([command, *arguments[command]])
+    if status:
         raise Failed(f"exit {status}")
 
 
@@ -65,9 +68,6 @@ def peak_megabytes() -> float:
 
 
 def probe(command: str, name: str, tiny: Path, path: Path) -> Cost:
-    for stream in (sys.stdout, sys.stderr):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    tuning.tune()
     start_up = min(seconds(command, SHAPES[name], tiny) for _ in range(3))
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text(RESET_PEAK)
@@ -83,6 +83,7 @@ def apart(work: Callable[..., Result], *arguments: object) -> Result:
 
 
 def measure(command: str, name: str, tiny: Path, path: Path, rounds: int) -> Cost:
+    run(command, SHAPES[name], tiny)  # so that each round finds the modules loaded
     costs = [apart(probe, command, name, tiny, path) for _ in range(rounds)]
     return Cost(min(cost.seconds for cost in costs), min(cost.megabytes for cost in costs))
 
@@ -126,6 +127,7 @@ def main() -> None:
     parser.add_argument("--at-most", type=float, metavar="RATIO", help="exit with 1 above this ratio")
     options = parser.parse_args()
     precompile()
+    tuning.tune()
     print(f"{'shape':<16}{'size':>6} {'command':<8}{'seconds':>8}{'at 10x':>8}{'ratio':>7}", end="")
     print(f"{'MB':>9}{'at 10x':>8}{'ratio':>7}", flush=True)
     with tempfile.TemporaryDirectory() as temporary:
