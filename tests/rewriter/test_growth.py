@@ -3,9 +3,10 @@
 import cProfile
 
 import pytest
+from rewriter.helpers import reads_all_but
 
 import hotswap
-from support import build
+from support import build, words
 
 SITE = "ds_load_2addr_b32 v[0:1], v2 offset1:1"
 WMMA = "v_wmma_f32_16x16x128_fp8_fp8 v[32:39], v[0:15], v[16:31], v[32:39]"
@@ -80,6 +81,23 @@ def buffer_writes_off_a_ladder(count):
 def test_each_further_site_costs_the_same(shape):
     small, medium, large = (calls_made(build(shape(count))) for count in (SIZE, 2 * SIZE, FACTOR * SIZE))
     assert (large - medium) / (FACTOR - 2) < 1.1 * (medium - small)
+
+
+def test_callee_that_two_jumps_lead_to_keeps_what_the_first_caller_needs():
+    source = f"""
+        s_call_i64 s[30:31], first
+        {reads_all_but(30, 60)}
+        s_call_i64 s[30:31], last
+        s_endpgm
+        .function first
+        s_branch second
+        .function second
+        s_branch last
+        .function last
+        {TENSOR_LOAD}
+        {RETURN}
+    """
+    assert words("s_mov_b32 s60, s4")[0].to_bytes(4, "little") in hotswap.rewrite(build(source)).data
 
 
 def test_thousands_of_callees_are_not_taken_for_data():
