@@ -1,5 +1,6 @@
 """The few array idioms that the rewriter repeats."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ PIECE = 1 << 15
 
 def indices(values: ArrayLike = ()) -> Indices:
     return np.asarray(values, dtype=np.int64)
+
+
+def rows_of(*columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
+    """The rows as plain numbers. One at a time, since thousands of small lists set off the collector."""
+    return zip(*[column.tolist() for column in columns], strict=True)
 
 
 def offsets(lengths: Indices) -> Indices:

@@ -1,7 +1,7 @@
 """Solves bit-set problems over one family, forwards or backwards."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -44,10 +44,13 @@ class Dataflow:
     def after(self, index: int) -> int:
         return self._at(index, bisect_right(self._events, index))
 
-    def _steps(self, block: int) -> list[tuple[int, int]]:
+    def _steps(self, block: int) -> Iterator[tuple[int, int]]:
         span = slice(self._bounds[block], self._bounds[block + 1])
-        steps = list(zip(self._gains[span], self._keeps[span], strict=True))
-        return steps[::-1] if self._backward else steps
+        gains, keeps = self._gains[span], self._keeps[span]
+        if self._backward:
+            gains.reverse()
+            keeps.reverse()
+        return zip(gains, keeps, strict=True)
 
     def _at(self, index: int, event: int) -> int:
         block = bisect_right(self._firsts, index) - 1

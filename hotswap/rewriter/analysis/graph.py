@@ -9,7 +9,7 @@ import numpy as np
 from hotswap.isa.hardware import RETURN_ADDRESS
 from hotswap.rewriter.analysis.control.flow import Flow
 from hotswap.rewriter.analysis.control.transfers import Transfer
-from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices, ranges
+from hotswap.rewriter.arrays import Indices, distinct, find, flagged, indices, ranges, rows_of
 from hotswap.rewriter.propagation import closure
 
 
@@ -141,9 +141,7 @@ class Graph:
             family = Family(
                 nodes, self.firsts[blocks].tolist(), instructions, [[] for _ in nodes], [[] for _ in nodes]
             )
-            for source, target in np.searchsorted(
-                nodes, [self._sources[edges], self._targets[edges]]
-            ).T.tolist():
+            for source, target in rows_of(*nodes.searchsorted([self._sources[edges], self._targets[edges]])):
                 family.successors[source].append(target)
                 family.predecessors[target].append(source)
             self._families[name] = family

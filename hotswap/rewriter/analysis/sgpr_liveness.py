@@ -15,7 +15,7 @@ from hotswap.isa.bulk import may_touch_scalars
 from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, FLAT_SCRATCH_SGPRS, VCC
 from hotswap.rewriter.analysis.dataflow import Dataflow, Search
 from hotswap.rewriter.analysis.graph import Graph
-from hotswap.rewriter.arrays import Indices, common, distinct, find, indices
+from hotswap.rewriter.arrays import Indices, common, distinct, find, indices, rows_of
 
 TRACKED = EVERY_SGPR | VCC.mask | 1 << SCC_BIT
 USABLE = (EVERY_SGPR | VCC.mask) & ~FLAT_SCRATCH_SGPRS.mask
@@ -44,7 +44,7 @@ def _halves(registers: int) -> Sets:
 
 
 def _integers(sets: Sets) -> list[int]:
-    return [low | high << 64 for low, high in sets.tolist()]
+    return [low | high << 64 for low, high in rows_of(*sets.T)]
 
 
 def _union(sets: Sets) -> int:

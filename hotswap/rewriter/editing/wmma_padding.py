@@ -15,7 +15,7 @@ import numpy as np
 from hotswap.isa import WRITE
 from hotswap.isa.hardware import V_NOP
 from hotswap.isa.hazards import IS_SLOT, matrix_slots
-from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, looked_up, offsets, ranges
+from hotswap.rewriter.arrays import Indices, distinct, flagged, indices, looked_up, offsets, ranges, rows_of
 from hotswap.rewriter.editing.coordinates import Drafted, Gap, Gaps, Originals
 from hotswap.rewriter.editing.stream import Stream
 from hotswap.rewriter.editing.wmma_paths import (
@@ -110,10 +110,11 @@ def _straight_runs(
     missing = needs - (counted.take(met) - counted[first].repeat(counts))
     close = np.flatnonzero(missing > 0)
     close = close[_dependent(stream, producers.take(source.take(close)), consumers.take(close))]
-    pairs = np.stack([consumers[close], producers[source[close]], missing[close]], 1).tolist()
+    pairs = rows_of(consumers[close], producers[source[close]], missing[close])
 
     left = before_matrix - (counted[end] - counted[first])
-    escapes = np.stack([producers, turn, left], 1)[(left > 0) & stream.reachable[turn]].tolist()
+    runs_on = (left > 0) & stream.reachable[turn]
+    escapes = rows_of(producers[runs_on], turn[runs_on], left[runs_on])
     return (
         [Shortfall(Gap(consumer, False), producer, count) for consumer, producer, count in pairs],
         [Escape(*row) for row in escapes],

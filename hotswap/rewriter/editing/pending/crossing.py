@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hotswap.rewriter.arrays import Indices, distinct, indices
+from hotswap.rewriter.arrays import Indices, distinct, indices, rows_of
 from hotswap.rewriter.editing.coordinates import Drafted
 from hotswap.rewriter.editing.operands import EVERY_ACCESS, unpacked
 from hotswap.rewriter.editing.pending.timeline import Timeline, Waits
@@ -46,7 +46,7 @@ class Crossing:
         graph, leaving = self._timeline.graph, self._leaving()
         blocks = indices(list(leaving))
         families = defaultdict[int, list[int]](list)
-        for name, block in np.stack([graph.family_of(graph.firsts[blocks]), blocks], 1).tolist():
+        for name, block in rows_of(graph.family_of(graph.firsts[blocks]), blocks):
             families[name].append(block)
         for name, members in families.items():
             family = graph.family(name)
@@ -69,7 +69,7 @@ class Crossing:
         rows, wmmas = timeline.unfinished(ends, times, blocks, self._waits)
         last, finishes = issued[rows] - 1, timeline.finishes[wmmas]
         is_free = np.maximum(timeline.issues[last] + timeline.cycles[last], times[rows])
-        table = np.stack([blocks[rows], last - wmmas, finishes - times[rows], finishes - is_free], 1).tolist()
+        table = rows_of(blocks[rows], last - wmmas, finishes - times[rows], finishes - is_free)
         leaving = defaultdict(list)
         for (block, age, finish, rest), registers in zip(table, unpacked(self._operands[wmmas]), strict=True):
             leaving[block].append(Pending(age, finish, rest, registers.barred()))
@@ -102,7 +102,7 @@ class Crossing:
         events = events[: events[:, 1].searchsorted(start + max(each.finish for each in pending))]
         accesses = iter(self._accesses(events[events[:, 0] == USER, 2]))
         needs = self._needs[block] = []
-        for kind, tick, value in events.tolist():
+        for kind, tick, value in rows_of(*events.T):
             now = tick - start
             if kind == WMMA:
                 pending = _after_wmma(pending, now, value)
