@@ -1,9 +1,12 @@
 """Global memory and scratch memory for a launch. An access outside what exists is a fault."""
 
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes
+from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes, highest
 from hotswap.emulator.wave import POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, Fault
 from hotswap.errors import BadInput
 from hotswap.isa.hardware import LANES
@@ -24,31 +27,34 @@ class Region:
 
     def __init__(self, name: str, data: Bytes, base: int = 0) -> None:
         self.name, self.data, self.base = name, data, base
-        self._windows: dict[int, Bytes] = {}
+        self._windows: dict[int, NDArray[Any]] = {}
 
     def read(self, addresses: Addresses, size: int) -> Bytes:
         offsets = self._offsets(addresses, size, "read")
-        return self._rows(size)[offsets]
+        return self._items(size)[offsets.view(np.intp)].view(np.uint8).reshape(len(offsets), size)
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         offsets = self._offsets(addresses, data.shape[1], "write")
         if not self.data.flags.writeable:
             raise Fault(f"a write to {self.name}, which is read-only")
-        self._rows(data.shape[1])[offsets] = data
+        items = self._items(data.shape[1])
+        items[offsets.view(np.intp)] = np.ascontiguousarray(data).view(items.dtype)[:, 0]
 
     def _offsets(self, addresses: Addresses, size: int, access: str) -> Addresses:
-        offsets = addresses - np.uint64(self.base)
+        offsets = addresses - np.uint64(self.base) if self.base else addresses
         self._check(offsets, size, len(self.data), access)
         return offsets
 
     def _check(self, offsets: Addresses, size: int, limit: int, access: str) -> None:
-        if int(offsets.max()) + size > limit:
+        if highest(offsets) + size > limit:
             offset = offsets.view(np.int64)[offsets.argmax()]
             raise Fault(f"a {size}-byte {access} at offset {offset} of {self.name}, which has {limit} bytes")
 
-    def _rows(self, size: int) -> Bytes:
+    def _items(self, size: int) -> NDArray[Any]:
+        """An item of `size` bytes at every offset. NumPy gathers items much faster than rows."""
         if size not in self._windows:
-            self._windows[size] = sliding_window_view(self.data, size, writeable=self.data.flags.writeable)
+            rows = sliding_window_view(self.data, size, writeable=self.data.flags.writeable)
+            self._windows[size] = rows.view(f"V{size}")[:, 0]
         return self._windows[size]
 
 
@@ -86,11 +92,11 @@ class AddressSpace:
                 self.write(address, row)
 
     def _common_region(self, addresses: Addresses) -> Region | None:
-        lowest, highest = int(addresses.min()), int(addresses.max())
+        lowest = addresses.item(addresses.argmin())
         region = self._regions.get(lowest >> _SLOT_SHIFT & _SLOT_MASK)
         if region is None:
             raise Fault(f"address {lowest:#x} is outside every array")
-        is_shared = lowest >> _SLOT_SHIFT == highest >> _SLOT_SHIFT or (
+        is_shared = lowest >> _SLOT_SHIFT == highest(addresses) >> _SLOT_SHIFT or (
             isinstance(region, Scratch) and not ((addresses ^ lowest) >> _SLOT_SHIFT & _SLOT_MASK).any()
         )
         return region if is_shared else None

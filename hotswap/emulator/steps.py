@@ -6,16 +6,18 @@ from operator import or_
 
 from hotswap.elf import CodeObject
 from hotswap.emulator.memory import Region
-from hotswap.emulator.semantics.lookup import Action, action_of
+from hotswap.emulator.semantics.lookup import Action, unguarded_action_of
 from hotswap.emulator.semantics.memory.access import TH_ATOMIC_RETURN
-from hotswap.emulator.wave import Fault, NotModelled
-from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode
+from hotswap.emulator.wave import Fault, NotModelled, Wave
+from hotswap.isa import Format, Instruction, Unit, Vgpr, decode, effects, encode, slots_after
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, VGPR_COUNT
+from hotswap.isa.hazards import NEEDS_FOLLOWER, NEIGHBOURS
 from hotswap.isa.operands import SGPR_SELECTORS
 from hotswap.isa.timing import TAKES_NO_SURE_TIME, matrix_cycles
 
 _LONGEST_INSTRUCTION = 20
 _COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")
+_STARTS_HAZARD = (NEEDS_FOLLOWER | NEIGHBOURS[0].producers | NEIGHBOURS[1].producers).tobytes()
 COUNTERS = ("loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt")
 
 _LOWER, _UPPER = 1 << SGPR_SELECTORS, 1 << SGPR_SELECTORS + VGPR_COUNT
@@ -35,27 +37,31 @@ class Step:
         # What a memory instruction may read after its issue. AMD's kernels overwrite this one's data at once.
         is_prompt = self.name == "ds_store_b128"
         self.late_reads = instruction.vgpr("addr").mask * (_LOWER | _UPPER) if is_prompt else vector_reads
-        self.is_valu = self.unit in (Unit.VALU, Unit.MATRIX)
+        self.vgprs_needed = (used.vector_reads | used.vector_writes).bit_length()
+        self.is_matrix = self.unit is Unit.MATRIX
+        self.is_valu = self.is_matrix or self.unit is Unit.VALU
         self.is_memory = self.unit in (Unit.DS, Unit.VMEM)
         is_setreg = self.name.startswith("s_setreg")
         self.writes_mode = is_setreg and instruction.immediate("simm16") & 0x3F == HW_REG_WAVE_MODE
         self.is_prefetch = "prefetch" in self.name
+        self.starts_hazard = _STARTS_HAZARD[instruction.opcode.id]
         self.takes_a_cycle = not self.name.startswith(("s_wait_", "s_delay_alu", "s_clause"))
         self.takes_sure_time = not TAKES_NO_SURE_TIME[instruction.opcode.id]
-        steppings = ("a0", "b0") if self.unit is Unit.MATRIX else ()
+        steppings = ("a0", "b0") if self.is_matrix else ()
         self.matrix_cycles = {stepping: matrix_cycles(instruction, stepping) for stepping in steppings}
-        self.factors = _factors(instruction) if self.unit is Unit.MATRIX else 0
+        self.slots_after = slots_after(instruction) if self.is_matrix else None
+        self.factors = _factors(instruction) if self.is_matrix else 0
         # A scale prefix counts as an instruction of its own.
         self.va_vdst_count = 2 if instruction.opcode.format is Format.VOP3PX2 else 1
         self.counters = self._counters()
         self.waits = self._waits()
-        self._action: Action | None = None
+        self.is_operation = self.is_memory or bool(self.counters)
+        self.action: Action = self._bind_and_run
 
-    @property
-    def action(self) -> Action:
-        if self._action is None:
-            self._action = action_of(self.instruction)
-        return self._action
+    def _bind_and_run(self, wave: Wave) -> None:
+        """Binding waits for the first run, so that a check's fault comes before "not modelled"."""
+        self.action = unguarded_action_of(self.instruction)
+        self.action(wave)
 
     def _counters(self) -> tuple[str, ...]:
         """Those that count the instruction while it is in flight, apart from the two for copies."""
@@ -100,9 +106,9 @@ class Steps(dict[tuple[int, int], Step]):
         instruction = decode(words, bank_mode)
         if instruction.opcode.unit is Unit.UNKNOWN:
             raise NotModelled(f"the next word, {words[0]:#010x} at {address:#x}, is not a known instruction")
-        if instruction not in self._shared:
-            self._shared[instruction] = Step(instruction)
-        step = self[key] = self._shared[instruction]
+        if (step := self._shared.get(instruction)) is None:
+            step = self._shared[instruction] = Step(instruction)
+        self[key] = step
         return step
 
 

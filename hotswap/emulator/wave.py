@@ -1,6 +1,7 @@
 """The state of one wave of 32 lanes."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -27,6 +28,8 @@ SHARED_BASE = 0xFFFE << 32  # where LDS appears among flat addresses
 SCRATCH_LANE_SHIFT = 52  # a flat address in scratch memory holds the lane's number from this bit up
 
 _LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
+EVERY_LANE = np.ones(LANES, np.bool_)  # what `lanes_of` gives for a full mask, so `is` can tell
+EVERY_LANE.flags.writeable = False
 
 
 class Fault(Error):
@@ -83,8 +86,10 @@ class Wave:
     def read_scalar(self, operand: Operand, width: int = 1) -> int:
         """The unsigned value of a source that all lanes share, read as `width` integer registers."""
         if isinstance(operand, Sgpr):
-            if operand == NULL:
-                return 0
+            if operand.count == 1:
+                return 0 if operand.index == NULL.index else self.sgprs[operand.index]
+            if operand.count == 2:
+                return self.sgprs[operand.index] | self.sgprs[operand.index + 1] << 32
             return sum(self.sgprs[operand.index + part] << 32 * part for part in range(operand.count))
         if isinstance(operand, Literal):
             return operand.value
@@ -97,9 +102,11 @@ class Wave:
     def write_scalar(self, register: Operand, value: int) -> None:
         if not isinstance(register, Sgpr):
             raise NotModelled("a scalar destination that is not a register")
-        if register != NULL:
+        if register.count > 1:
             for part in range(register.count):
                 self.sgprs[register.index + part] = value >> 32 * part & WORD
+        elif register.index != NULL.index:
+            self.sgprs[register.index] = value & WORD
 
     def later(self, counter: str, action: Callable[[], None], signals: Sequence[int] = ()) -> None:
         """Finish an asynchronous copy. A running kernel puts that off until a wait on `counter` covers it,
@@ -139,8 +146,13 @@ class Wave:
         return whole >> 32 if constant.selector == SRC_FLAT_SCRATCH_BASE_HI and width == 1 else whole
 
 
+@lru_cache(maxsize=1 << 10)
 def lanes_of(mask: int) -> NDArray[np.bool_]:
+    """A flag for each lane. The array is shared, and so read-only."""
+    if mask == WORD:
+        return EVERY_LANE
     flags: NDArray[np.bool_] = _LANE_BITS & np.uint32(mask) != 0
+    flags.flags.writeable = False
     return flags
 
 
@@ -155,4 +167,4 @@ def do_nothing(wave: Wave) -> None:
 
 
 def mask_of(lanes: NDArray[np.bool_]) -> int:
-    return int(_LANE_BITS[lanes].sum())
+    return int(_LANE_BITS.dot(lanes))

@@ -17,13 +17,13 @@ from hotswap.emulator.wave import (
     Wave,
     signed,
 )
-from hotswap.isa import M0, Constant, Instruction, Unit, slots_after
+from hotswap.isa import M0, Constant, Instruction
 from hotswap.isa.hardware import FP16_OVFL_BIT
 
 _MULTICAST_MASK = 0xFFFF
 _NO_TIME_LIMIT = 0x8000
 _NOPS_BEFORE_MODE_WRITE = 2
-_JUMPS = ("s_branch", "s_set_pc_i64", "s_call_i64", "s_get_pc_i64")
+_JUMPS = {"s_branch", "s_set_pc_i64", "s_call_i64", "s_get_pc_i64"}
 _ADDS_TO_PC = ("s_add_nc_u64", "s_sub_nc_u64", "s_add_co_u32", "s_add_co_ci_u32")
 
 
@@ -90,14 +90,22 @@ def _erratum_named(name: str) -> Erratum | None:
     return next((erratum for erratum in _ERRATA if re.fullmatch(erratum.opcodes, name)), None)
 
 
-def erratum_of(step: Step) -> Erratum | None:
-    wrong = [Constant(SRC_FLAT_SCRATCH_BASE_HI)]
-    if step.is_valu:
-        wrong.append(Constant(SRC_FLAT_SCRATCH_BASE_LO))
+def _reads_flat_scratch(step: Step) -> bool:
+    wrong = (
+        (SRC_FLAT_SCRATCH_BASE_HI, SRC_FLAT_SCRATCH_BASE_LO) if step.is_valu else (SRC_FLAT_SCRATCH_BASE_HI,)
+    )
     operands = zip(step.instruction.opcode.operands, step.instruction.operands, strict=True)
-    if any(spec.width == 2 and operand in wrong for spec, operand in operands):
-        return _FLAT_SCRATCH
-    return _erratum_named(step.name)
+    return any(
+        spec.width == 2 and isinstance(each, Constant) and each.selector in wrong for spec, each in operands
+    )
+
+
+class Errata(dict[Step, Erratum | None]):
+    """The erratum that may apply to each step. The waves of a launch share one."""
+
+    def __missing__(self, step: Step) -> Erratum | None:
+        erratum = self[step] = _FLAT_SCRATCH if _reads_flat_scratch(step) else _erratum_named(step.name)
+        return erratum
 
 
 class _Running(NamedTuple):
@@ -109,9 +117,9 @@ class _Running(NamedTuple):
 
 
 class A0:
-    """Follows one wave. `errata` is a cache that waves share."""
+    """Follows one wave."""
 
-    def __init__(self, errata: dict[Step, Erratum | None]) -> None:
+    def __init__(self, errata: Errata) -> None:
         self._errata = errata
         self._slot = 0
         self._running: list[_Running] = []
@@ -121,14 +129,13 @@ class A0:
         self._holds_pc = False
 
     def check(self, step: Step, wave: Wave) -> None:
-        if step not in self._errata:
-            self._errata[step] = erratum_of(step)
-        if (erratum := self._errata[step]) and erratum.applies(step.instruction, wave):
+        name, erratum = step.name, self._errata[step]
+        if erratum and erratum.applies(step.instruction, wave):
             raise Fault(erratum.cause)
-        if self._replaying or step.name.startswith("cluster_load"):
+        if self._replaying or (erratum and name.startswith("cluster_load")):
             self._check_replay(step, wave)
-        if step.name in _JUMPS or (self._holds_pc and step.name in _ADDS_TO_PC):
-            self._holds_pc = step.name not in ("s_branch", "s_set_pc_i64")
+        if name in _JUMPS or (self._holds_pc and name in _ADDS_TO_PC):
+            self._holds_pc = name not in ("s_branch", "s_set_pc_i64")
             return
         self._holds_pc = False
         if (
@@ -139,12 +146,15 @@ class A0:
         ):
             raise Fault("on A0 a write of MODE needs two v_nop directly before it")
         self._has_begun = True
-        self._nops = self._nops + 1 if step.name == "v_nop" else 0
-        if step.is_valu and self._running:
+        self._nops = self._nops + 1 if name == "v_nop" else 0
+        if not step.is_valu:
+            return
+        if self._running:
             self._check_distances(step)
-        self._slot += step.is_valu
-        if step.unit is Unit.MATRIX:
-            self._running.append(_Running(step, *(self._slot + n for n in slots_after(step.instruction))))
+        self._slot += 1
+        if step.slots_after:
+            valu_slots, matrix_slots = step.slots_after
+            self._running.append(_Running(step, self._slot + valu_slots, self._slot + matrix_slots))
 
     def _check_replay(self, step: Step, wave: Wave) -> None:
         if wave.sgprs[M0.index] & _MULTICAST_MASK:
@@ -161,7 +171,7 @@ class A0:
         reads, writes = step.effects.vector_reads, step.effects.vector_writes
         for earlier, valu_slot, matrix_slot in self._running:
             result = earlier.effects.vector_writes
-            if step.unit is Unit.MATRIX:
+            if step.is_matrix:
                 missing = matrix_slot - self._slot if step.factors & result else 0
             else:
                 missing = (

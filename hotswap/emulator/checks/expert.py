@@ -50,7 +50,7 @@ class ExpertMode:
 
     def check(self, step: Step, operation: Operation | None) -> None:
         self._cycle += step.takes_a_cycle
-        if step.unit is Unit.MATRIX:
+        if step.is_matrix:
             self._cycle = max(self._cycle, self._matrix_free)
             self._matrix_free = self._cycle + step.matrix_cycles[self._stepping]
         if step.writes & self._being_read:
@@ -72,7 +72,12 @@ class ExpertMode:
             while self._results and self._counted - self._results[0].counted >= limit:
                 self._results.popleft()
             return
+        if not self._readers:
+            return
         readers = [reader for reader in self._readers if reader.ready > self._cycle]
+        if not readers or (counter == "vm_vsrc" and limit == 0):
+            self._readers, self._being_read = [], 0
+            return
         is_one_unit = len({reader.step.unit for reader in readers}) == 1
         is_counted = counter in _IMPLY_VM_VSRC and any(counter in reader.step.counters for reader in readers)
         if counter == "vm_vsrc" or (is_counted and is_one_unit):
@@ -88,11 +93,15 @@ class ExpertMode:
         self._keep_readers(remaining[::-1])
 
     def _latency(self, step: Step) -> int:
-        if step.unit is Unit.MATRIX:
+        if step.is_matrix:
             return SLOW_FACTOR * step.matrix_cycles[self._stepping]
         return TRANSCENDENTAL_LATENCY if _IS_TRANSCENDENTAL[step.instruction.opcode.id] else _RESULT_CYCLES
 
     def _check_results(self, step: Step) -> None:
+        while self._results and self._results[0].ready <= self._cycle:
+            self._results.popleft()
+        if not self._results:
+            return
         unwritten = [result for result in self._results if result.ready > self._cycle]
         self._results = deque(unwritten, maxlen=_MOST_RESULTS)
         for result in unwritten:

@@ -11,20 +11,17 @@ from hotswap.emulator.wave import Fault
 from hotswap.isa.hazards import IS_SLOT, NEEDS_FOLLOWER, NEIGHBOURS, TRANSCENDENTAL, Neighbours, Use, use_of
 
 _MAY_LEAVE_FUNCTION = ("s_swap_pc_i64", "s_set_pc_i64")
-_STARTS_HAZARD = (NEEDS_FOLLOWER | NEIGHBOURS[0].producers | NEIGHBOURS[1].producers).tobytes()
 
 
 class Spacing:
-    """Follows one wave."""
+    """Follows one wave. Unless it `is_waiting`, it needs to see only the steps that start a hazard."""
 
     def __init__(self) -> None:
         self._pending: list[tuple[Neighbours, Step]] = []
-        self._needs_follower = False
+        self._needs_follower = self.is_waiting = False
 
     def check(self, step: Step, is_expert: bool) -> None:
         opcode = step.instruction.opcode.id
-        if not (self._pending or self._needs_follower or _STARTS_HAZARD[opcode]):
-            return
         if self._needs_follower and not IS_SLOT[opcode]:
             raise Fault("a VALU instruction must directly follow v_perm_pk16")
         self._needs_follower = bool(NEEDS_FOLLOWER[opcode])
@@ -35,6 +32,7 @@ class Spacing:
             self._pending = []
         self._pending = [(hazard, earlier) for hazard, earlier in self._pending if not hazard.slots[opcode]]
         self._pending += [(hazard, step) for hazard in NEIGHBOURS if hazard.producers[opcode]]
+        self.is_waiting = self._needs_follower or bool(self._pending)
 
 
 def _depends(hazard: Neighbours, producer: Step, step: Step, is_expert: bool) -> bool:

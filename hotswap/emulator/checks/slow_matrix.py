@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from hotswap.emulator.steps import VECTORS, Step, first_register
 from hotswap.emulator.wave import Fault
-from hotswap.isa import Unit
 from hotswap.isa.timing import IS_LOW_PRECISION, SLOW_FACTOR
 
 
@@ -27,7 +26,7 @@ class SlowMatrix:
 
     def check(self, step: Step) -> None:
         self._cycle += step.takes_sure_time
-        if step.unit is Unit.MATRIX:
+        if step.is_matrix:
             self._start(step)
         elif step.is_memory:
             self._drop_finished()

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.elf import CodeObject
-from hotswap.emulator.checks.a0 import A0, Erratum
+from hotswap.emulator.checks.a0 import A0, Errata
 from hotswap.emulator.execution.arguments import Argument
 from hotswap.emulator.execution.cluster import MAX_CLUSTER, Extents
 from hotswap.emulator.execution.dispatch import Dispatch, Prepared
 from hotswap.emulator.execution.running import RunningWave
 from hotswap.emulator.execution.workgroup import Barrier, Workgroup
-from hotswap.emulator.steps import Step, Steps
+from hotswap.emulator.steps import Steps
 from hotswap.emulator.wave import Fault
 from hotswap.errors import BadInput
 from hotswap.isa.hardware import LARGEST_LDS
@@ -87,7 +87,7 @@ def run_kernel(
     vgpr_count = int(code_object.kernels.allocated_vgprs[row])
     dispatch = Dispatch(code_object, row, grid, block, cluster, args, lds_bytes)
     steps = Steps(code_object, dispatch.image)
-    errata: dict[Step, Erratum | None] = {}
+    errata = Errata()
 
     instructions = jumps = 0
     for cluster_number in random.sample(range(dispatch.clusters.count), dispatch.clusters.count):
@@ -114,6 +114,7 @@ def run_kernel(
     return Run(instructions, jumps)
 
 
+@np.errstate(all="ignore")
 def _run_together(
     waves: list[RunningWave], steps: Steps, random: Random, step_limit: int, kernel: str, base: int
 ) -> None:

@@ -28,7 +28,7 @@ class RunningWave(Wave):
         self._spacing, self._slow_matrix = Spacing(), SlowMatrix()
         self._workgroup, self.lds_barriers = workgroup, workgroup.lds
         self._cluster_waits = 0
-        self._is_sleeping = False
+        self._gives_way = False  # to another wave, after this instruction
         self._counters, self._expert = Counters(), ExpertMode(self.stepping)
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
@@ -47,18 +47,41 @@ class RunningWave(Wave):
 
     def run(self, steps: Steps, count: int) -> None:
         """Run `count` instructions, or until the wave ends or has to wait for others."""
-        self._is_sleeping = False
+        self._gives_way = False
+        counters, spacing, a0, expert = self._counters, self._spacing, self._a0, self._expert
+        vgpr_count = len(self.vgprs)
         for _ in range(count):
-            step = steps[self.pc, self.bank_mode]
-            previous, self.step, self.step_pc = self.step, step, self.pc
+            pc = self.pc
+            step = steps[pc, self.bank_mode]
+            previous, self.step, self.step_pc = self.step, step, pc
             if previous and previous.writes_mode:
                 self._check_after_mode_write(step)
-            self._issue(step)
-            self.pc = following = self.pc + step.size
+            if step.vgprs_needed > vgpr_count:
+                raise Fault(f"the kernel's descriptor allocates only {vgpr_count} VGPRs")
+            is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
+            if spacing.is_waiting or step.starts_hazard:
+                spacing.check(step, is_expert)
+            if a0:
+                a0.check(step, self)
+            if step.touches & counters.awaited:
+                counters.check(step)
+            self._operation = operation = Operation(step.writes) if step.is_operation else None
+            self._lds_view.operation = operation if "dscnt" in step.counters else None
+            if is_expert:
+                expert.check(step, operation)
+                if a0 and (self._slow_matrix.pending or step.is_matrix):
+                    self._slow_matrix.check(step)
+            if operation:
+                for counter in step.counters:
+                    counters.add(counter, operation)
+            elif step.waits:
+                self._wait(step)
+            self.pc = following = pc + step.size
             step.action(self)
             self.instructions += 1
-            self.jumps += self.pc != following
-            if self._is_sleeping or not self.can_run:
+            if self.pc != following:
+                self.jumps += 1
+            if self._gives_way or self.ended:
                 break
         if self.ended:
             self._workgroup.leave(self._number)
@@ -68,8 +91,7 @@ class RunningWave(Wave):
 
         def finish() -> None:
             try:
-                with self._lds_view.copying():
-                    action()
+                self._lds_view.land(action)
             except Fault:
                 self.step, self.step_pc = step, pc  # The copy is at fault, not the wait.
                 raise
@@ -88,38 +110,23 @@ class RunningWave(Wave):
         if self._signalled is None:
             raise Fault("the wave waits at a barrier that it has not signalled")
         self._awaited_completion, self._signalled = self._signalled, None
+        self._gives_way = not self.can_run
 
     def signal_cluster(self) -> bool:
         return self._workgroup.signal_cluster()
 
     def wait_for_cluster(self) -> None:
         self._cluster_waits += self._workgroup.is_in_cluster
+        self._gives_way = not self.can_run
 
     def sleep(self) -> None:
-        self._is_sleeping = True
+        self._gives_way = True
 
     def _check_after_mode_write(self, step: Step) -> None:
         if step.name == "s_set_vgpr_msb" and step.instruction.immediate("simm16") & 0xFF != self.bank_mode:
             raise Fault("the hardware loses a change of banks that directly follows a write of MODE")
 
-    def _issue(self, step: Step) -> None:
-        if (step.effects.vector_reads | step.effects.vector_writes) >> len(self.vgprs):
-            raise Fault(f"the kernel's descriptor allocates only {len(self.vgprs)} VGPRs")
-        is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
-        self._spacing.check(step, is_expert)
-        if self._a0:
-            self._a0.check(step, self)
-        if step.touches & self._counters.awaited:
-            self._counters.check(step)
-        self._operation = operation = Operation(step.writes) if step.is_memory or step.counters else None
-        self._lds_view.operation = operation if "dscnt" in step.counters else None
-        if is_expert:
-            self._expert.check(step, operation)
-            if self._a0 and (self._slow_matrix.pending or step.matrix_cycles):
-                self._slow_matrix.check(step)
-        if operation:
-            for counter in step.counters:
-                self._counters.add(counter, operation)
+    def _wait(self, step: Step) -> None:
         for counter, limit in step.waits.items():
             self._counters.wait(counter, limit)
             self._expert.wait(counter, limit)

@@ -1,7 +1,6 @@
 """What the waves of a workgroup share: barriers and LDS."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from hotswap.emulator.checks.counters import Operation
 from hotswap.emulator.execution.cluster import NO_CLUSTER, Place
 from hotswap.emulator.memory import Region, poisoned
-from hotswap.emulator.semantics.memory.lds import is_masked
+from hotswap.emulator.semantics.memory.lds import is_masked, may_be_masked
 from hotswap.emulator.semantics.memory.lds_barriers import BARRIER_BYTES
 from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes
 from hotswap.emulator.wave import Fault
@@ -105,17 +104,17 @@ class LdsView:
         return data
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
-        if (masked := is_masked(addresses)).any():
-            addresses, data = addresses[~masked], data[~masked]
+        if may_be_masked(addresses):
+            kept = ~is_masked(addresses)
+            addresses, data = addresses[kept], data[kept]
         if len(addresses):
             self._note(addresses, data.shape[1], is_write=True)
             self._workgroup.lds.write(addresses, data)
 
-    @contextmanager
-    def copying(self) -> Iterator[None]:
+    def land(self, copy: Callable[[], None]) -> None:
         """The accesses of a copy that lands do not belong to the instruction that is being issued."""
         operation, self.operation = self.operation, None
-        yield
+        copy()
         self.operation = operation
 
     def reach_barrier(self) -> None:

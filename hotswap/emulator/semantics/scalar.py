@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 
 from hotswap.emulator.semantics import control, scalar_float
-from hotswap.emulator.semantics.lookup import Action
+from hotswap.emulator.semantics.lookup import Action, applied
 from hotswap.emulator.wave import WORD, NotModelled, Wave, signed
-from hotswap.isa import EXEC_LO, M0, Instruction, Literal, Operand, Sgpr
+from hotswap.isa import EXEC_LO, M0, NULL, Instruction, Literal, Operand, Sgpr
 from hotswap.isa.hardware import VCC
 
 Function = Callable[..., int]
@@ -124,9 +124,10 @@ def prepare(instruction: Instruction) -> Action | None:
         _reader(operand, spec.width, bits if kind == "i" else 0) for spec, operand in named if spec.read
     ]
     target = instruction.operands[0] if "sdst" in instruction else None
+    compute = applied(step, [operator.attrgetter("scc"), *sources])
 
     def run(wave: Wave) -> None:
-        result, scc = step(wave.scc, *[read(wave) for read in sources])
+        result, scc = compute(wave)
         wave.scc = bool(scc)
         if target is not None:
             wave.write_scalar(target, result)
@@ -138,6 +139,9 @@ def _reader(operand: Operand, width: int, signed_bits: int) -> Callable[[Wave], 
     if isinstance(operand, int):
         return lambda _: signed(operand, 16)
     if not signed_bits:
+        if isinstance(operand, Sgpr) and operand.count == 1 and operand != NULL:
+            index = operand.index
+            return lambda wave: wave.sgprs[index]
         return lambda wave: wave.read_scalar(operand, width)
     bits = min(signed_bits, 32 * operand.words) if isinstance(operand, Literal) else signed_bits
     return lambda wave: signed(wave.read_scalar(operand, width), bits)

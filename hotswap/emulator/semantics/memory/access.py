@@ -8,7 +8,7 @@ from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.memory import lds, tensor
 from hotswap.emulator.semantics.memory.addressing import ADDRESS_MASK, Buffer, locator
 from hotswap.emulator.semantics.memory.atomics import atomic
-from hotswap.emulator.semantics.memory.transfers import active_lanes, data_type, load, store
+from hotswap.emulator.semantics.memory.transfers import active_lanes, data_type, load, read_register, store
 from hotswap.emulator.wave import Memory, Wave, do_nothing
 from hotswap.isa import Format, Instruction, Unit, Vgpr
 
@@ -65,12 +65,12 @@ def _asynchronous_copy(instruction: Instruction) -> Action:
     register = instruction.vgpr("vdst" if is_load else "vdata").index
     locate, size = locator(instruction), data_type(instruction.name)[1]
     # The offset applies to both addresses.
-    offset = np.uint32(instruction.modifier("offset") & 0xFFFFFFFF)
+    offset = np.array(instruction.modifier("offset") & 0xFFFFFFFF, np.uint32)
 
     def run(wave: Wave) -> None:
         lanes = active_lanes(wave)
-        local = (wave.vgprs[register][lanes] + offset).astype(np.uint64)
-        if is_load:
+        local = (read_register(wave, register, lanes) + offset).astype(np.uint64)
+        if is_load and lds.may_be_masked(local):
             wanted = ~lds.is_masked(local)
             lanes, local = lanes[wanted], local[wanted]
         if not len(lanes):

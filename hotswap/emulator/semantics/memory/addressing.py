@@ -9,6 +9,7 @@ from hotswap.emulator.semantics.memory.transfers import (
     Lanes,
     Locate,
     data_type,
+    read_register,
     read_registers,
 )
 from hotswap.emulator.wave import (
@@ -91,6 +92,7 @@ def locator(instruction: Instruction) -> Locate:
     scale = data_type(instruction.name)[1] if instruction.modifier("scale_offset") else 1
     is_by_lane = "addtid" in instruction.name
     vector = NULL if is_by_lane else instruction["vaddr"]
+    is_scratch, is_flat = format is Format.SCRATCH, format is Format.FLAT
 
     def locate(wave: Wave, lanes: Lanes) -> tuple[Memory, Addresses]:
         if is_by_lane:
@@ -100,12 +102,14 @@ def locator(instruction: Instruction) -> Locate:
         elif vector.count == 2:
             own = read_registers(wave, vector, lanes).view(np.int64)[:, 0]
         else:
-            own = wave.vgprs[vector.index][lanes].view(np.int32).astype(np.int64) * scale
-        addresses = own.astype(np.uint64) + np.uint64(wave.read_scalar(base) + offset & ADDRESS_MASK)
-        if format is Format.SCRATCH:
+            own = read_register(wave, vector.index, lanes).view(np.int32).astype(np.int64) * scale
+        addresses = own.astype(np.uint64)
+        if shared := wave.read_scalar(base) + offset & ADDRESS_MASK:
+            addresses += np.uint64(shared)
+        if is_scratch:
             scratch = np.uint64(wave.special_sources.get(SRC_FLAT_SCRATCH_BASE_LO, 0))
             addresses = (addresses & WORD) + (lanes.astype(np.uint64) << SCRATCH_LANE_SHIFT) + scratch
-        return _Flat(wave) if format is Format.FLAT else wave.memory, addresses
+        return _Flat(wave) if is_flat else wave.memory, addresses
 
     return locate
 

@@ -1,5 +1,7 @@
 """DS instructions: accesses to LDS, and exchanges between lanes."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,7 +15,9 @@ from hotswap.emulator.semantics.memory.transfers import (
     Locate,
     active_lanes,
     data_type,
+    highest,
     load,
+    read_register,
     read_registers,
     store,
     write_registers,
@@ -55,6 +59,11 @@ def is_masked(addresses: Addresses) -> NDArray[np.bool_]:
     return (addresses >= _MASKED_ADDRESS) & (addresses < _MASKED_ADDRESS + LARGEST_LDS)
 
 
+def may_be_masked(addresses: Addresses) -> bool:
+    """A quick test that spares most accesses `is_masked`."""
+    return len(addresses) > 0 and highest(addresses) >= _MASKED_ADDRESS
+
+
 def _pair_offsets(instruction: Instruction) -> tuple[int, int]:
     """The byte offsets of a two-address instruction."""
     unit = data_type(instruction.name)[1] * (64 if "stride64" in instruction.name else 1)
@@ -62,8 +71,14 @@ def _pair_offsets(instruction: Instruction) -> tuple[int, int]:
 
 
 def _addresses(wave: Wave, register: int, lanes: Lanes, offset: int) -> Addresses:
-    addresses: Addresses = (wave.vgprs[register][lanes] + np.uint32(offset)).astype(np.uint64)
-    return addresses
+    words = read_register(wave, register, lanes)
+    return (words + _as_word(offset) if offset else words).astype(np.uint64)
+
+
+@lru_cache(maxsize=1 << 10)
+def _as_word(offset: int) -> NDArray[np.uint32]:
+    """NumPy adds an array much faster than a scalar."""
+    return np.array(offset, np.uint32)
 
 
 def _locator(instruction: Instruction) -> Locate:

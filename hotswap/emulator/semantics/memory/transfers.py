@@ -29,21 +29,34 @@ def _lane_numbers(mask: int) -> Lanes:
     return np.flatnonzero(lanes_of(mask))
 
 
+def highest(addresses: Addresses) -> int:
+    """On so few elements, `max` takes several times as long."""
+    return addresses.item(addresses.argmax())
+
+
+@lru_cache(maxsize=1 << 10)
 def data_type(name: str) -> tuple[str, int]:
     """The kind of data that a memory instruction moves, and the bytes for each lane."""
     kind, bits = _TYPE.findall(name)[-1]
     return kind, int(bits) // 8 * (2 if "_pk_" in name else 1)
 
 
+def read_register(wave: Wave, index: int, lanes: Lanes) -> NDArray[np.uint32]:
+    """A word for each lane. The result may be a view."""
+    words: NDArray[np.uint32] = wave.vgprs[index]
+    return words if len(lanes) == LANES else words[lanes]
+
+
 def read_registers(wave: Wave, registers: Vgpr, lanes: Lanes) -> Bytes:
     """A copy, with a row of bytes for each lane."""
-    rows = wave.vgprs[registers.index : registers.index + registers.count].T[lanes]
-    return np.ascontiguousarray(rows).view(np.uint8)
+    rows = wave.vgprs[registers.index : registers.index + registers.count].T.copy()
+    return (rows if len(lanes) == LANES else rows.take(lanes, axis=0)).view(np.uint8)
 
 
 def write_registers(wave: Wave, registers: Vgpr, lanes: Lanes, data: Bytes) -> None:
     words = np.ascontiguousarray(data).view(np.uint32)
-    wave.vgprs[registers.index : registers.index + registers.count, lanes] = words.T
+    rows = slice(registers.index, registers.index + registers.count)
+    wave.vgprs[rows if len(lanes) == LANES else (rows, lanes)] = words.T
 
 
 def load(name: str, target: Vgpr, locate: Locate) -> Action | None:

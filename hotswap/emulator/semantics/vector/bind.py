@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from hotswap.emulator.number_formats import Array
-from hotswap.emulator.semantics.lookup import Action
+from hotswap.emulator.number_formats import FLOATS, Array
+from hotswap.emulator.semantics.lookup import Action, applied
 from hotswap.emulator.semantics.vector import conversions, floating, integer
 from hotswap.emulator.semantics.vector.dpp import Shuffle
 from hotswap.emulator.semantics.vector.lanes import PREPARERS
@@ -15,11 +15,11 @@ from hotswap.emulator.semantics.vector.operands import (
     Modifiers,
     Reader,
     Writer,
-    guarded,
     register_reader,
     register_writer,
     result_converter,
     saturates,
+    unconverted,
     value_reader,
 )
 from hotswap.emulator.semantics.vector.rounding import function_under
@@ -61,6 +61,12 @@ class _Step(NamedTuple):
         pairs = zip(self.results, values if len(self.results) > 1 else (values,), strict=True)
         return [(write, convert(wave, value)) for (convert, write), value in pairs]
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether its one result is a function of the sources alone, written as it is."""
+        is_one_plain_result = [convert for convert, _ in self.results] == [unconverted]
+        return is_one_plain_result and self.kind not in FLOATS and not self.extras
+
 
 def prepare(instruction: Instruction) -> Action | None:
     name = _ENCODING_SUFFIX.sub("", instruction.name)
@@ -70,7 +76,7 @@ def prepare(instruction: Instruction) -> Action | None:
             return None
         action = PREPARERS[name](modifiers)
         modifiers.refuse_rest()
-        return guarded(instruction, action)
+        return action
     if "v_dual_dot2acc" in name:
         return None
     steps: list[_Step] = []
@@ -82,6 +88,8 @@ def prepare(instruction: Instruction) -> Action | None:
         binder.modifiers.refuse_rest()
         steps += bound
     shuffle = binder.shuffle
+    if not shuffle and all(step.is_simple for step in steps):
+        return _simple_action(steps)
 
     def run(wave: Wave) -> None:
         lanes = shuffle.written(wave) if shuffle else wave.active
@@ -89,7 +97,23 @@ def prepare(instruction: Instruction) -> Action | None:
             for write, codes in results:
                 write(wave, codes, lanes)
 
-    return guarded(instruction, run)
+    return run
+
+
+def _simple_action(steps: list[_Step]) -> Action:
+    """Most of what a kernel runs is integer arithmetic, which has no use for MODE or converters."""
+    compute, write = applied(steps[0].function, steps[0].sources), steps[0].results[0][1]
+    if len(steps) == 1:
+        return lambda wave: write(wave, compute(wave), lanes_of(wave.sgprs[EXEC_LO.index]))
+    _, second = steps
+    compute_second, write_second = applied(second.function, second.sources), second.results[0][1]
+
+    def run(wave: Wave) -> None:
+        codes, second_codes, lanes = compute(wave), compute_second(wave), wave.active
+        write(wave, codes, lanes)
+        write_second(wave, second_codes, lanes)
+
+    return run
 
 
 class _Binder:

@@ -19,7 +19,7 @@ from hotswap.emulator.number_formats import (
 )
 from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.vector.matrix_layouts import accumulator_layout, factor_layout, scale_places
-from hotswap.emulator.semantics.vector.operands import Modifiers, Reader, guarded, inline_bits, saturates
+from hotswap.emulator.semantics.vector.operands import Modifiers, Reader, inline_bits, saturates
 from hotswap.emulator.wave import WORD, Fault, NotModelled, Wave
 from hotswap.isa import EXEC_LO, Constant, Instruction, Vgpr
 from hotswap.isa.hardware import LANES
@@ -61,7 +61,7 @@ def prepare(instruction: Instruction) -> Action | None:
         elif lanes:
             raise Fault(f"{instruction.name} needs every lane, but EXEC is {lanes:#010x}")
 
-    return guarded(instruction, multiply)
+    return multiply
 
 
 def _rows_of(instruction: Instruction, name: str) -> slice:
@@ -151,7 +151,7 @@ def _float_rounding(format: FloatFormat) -> Rounding:
         if format is F16 and saturates(wave):
             sums = np.clip(sums, -F16.largest, F16.largest)
         # Which NaN a sum yields depends on the host's order of summation.
-        sums[np.isnan(sums)] = np.nan
+        np.putmask(sums, np.isnan(sums), np.nan)
         return format.encode(sums)
 
     return rounded

@@ -11,13 +11,13 @@ A kind says how an operand's bits are understood:
 """
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 
 import numpy as np
 
 from hotswap.emulator.number_formats import BF16, F16, F32, F64, FLOATS, Array, FloatFormat
-from hotswap.emulator.semantics.lookup import Action
 from hotswap.emulator.semantics.vector.rounding import directed, rounding_of
-from hotswap.emulator.wave import FP16_OVFL, WORD, Fault, NotModelled, Wave
+from hotswap.emulator.wave import EVERY_LANE, FP16_OVFL, WORD, NotModelled, Wave
 from hotswap.isa import Constant, Instruction, Literal, Operand, Vgpr
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
 
@@ -49,25 +49,11 @@ class Modifiers:
                 raise NotModelled(f"the emulator does not model {self.instruction.name} with {name}={value}")
 
 
-def guarded(instruction: Instruction, action: Action) -> Action:
-    """Run an action without NumPy's warnings, and only on a wave that has its registers."""
-    needed = max(
-        (each.index + each.count for each in instruction.operands if isinstance(each, Vgpr)), default=0
-    )
-    quiet = np.errstate(all="ignore")(action)
-
-    def run(wave: Wave) -> None:
-        if needed > len(wave.vgprs):
-            raise Fault(f"{instruction.name} uses v{needed - 1}, but the wave has {len(wave.vgprs)} VGPRs")
-        quiet(wave)
-
-    return run
-
-
 def saturates(wave: Wave) -> bool:
     return bool(wave.hardware_registers[HW_REG_WAVE_MODE] & FP16_OVFL)
 
 
+@cache
 def bits_of(kind: str) -> int:
     return int(kind[-2:])
 
@@ -90,11 +76,10 @@ def register_reader(operand: Operand, kind: str) -> Reader:
             raise NotModelled("a scalar where VGPRs are needed")
         return lambda wave: wave.vgprs[operand.index : operand.index + operand.count]
     wide = bits_of(kind) == 64
-    dtype = np.uint64 if wide else np.uint32
     if isinstance(operand, Vgpr):
         index = operand.index
         if wide:
-            return lambda wave: wave.vgprs[index + 1].astype(np.uint64) << 32 | wave.vgprs[index]
+            return lambda wave: wave.vgprs[index : index + 2].T.copy().view(np.uint64)[:, 0]
         return lambda wave: wave.vgprs[index]
     if isinstance(operand, Literal):
         value = operand.value
@@ -104,9 +89,16 @@ def register_reader(operand: Operand, kind: str) -> Reader:
     elif isinstance(operand, Constant) and operand.value is not None:
         value = inline_bits(operand.value, F64 if wide else F16 if kind == "b16" else FLOATS.get(kind, F32))
     else:
-        return lambda wave: np.full(LANES, wave.read_scalar(operand, 1 + wide), dtype)
-    lanes = np.full(LANES, value, dtype)
+        return lambda wave: _in_every_lane(wave.read_scalar(operand, 1 + wide), wide)
+    lanes = _in_every_lane(value, wide)
     return lambda wave: lanes
+
+
+@lru_cache(maxsize=1 << 10)
+def _in_every_lane(value: int, wide: bool) -> Array:
+    lanes = np.full(LANES, value, np.uint64 if wide else np.uint32)
+    lanes.flags.writeable = False
+    return lanes
 
 
 def value_reader(
@@ -131,7 +123,9 @@ def value_reader(
             return format.flush(values) if _flushes(wave, format, _KEEP_INPUT_DENORMALS) else values
 
         return read
-    if kind in ("i16", "i24", "i32"):
+    if kind == "i32":
+        return lambda wave: codes(wave).astype(np.int32).astype(np.int64)
+    if kind in ("i16", "i24"):
         return lambda wave: (codes(wave).astype(np.int64) ^ sign) - sign
     dtype = np.uint64 if kind in ("u64", "b64") else np.int64
     return lambda wave: codes(wave).astype(dtype)
@@ -154,7 +148,11 @@ def result_converter(modifiers: Modifiers, kind: str) -> Converter:
     if kind in ("u16", "i16", "u32", "i32") and modifiers.take("clamp"):
         limits = np.iinfo(f"{kind[0]}{bits_of(kind) // 8}")
         return lambda wave, values: np.clip(values, limits.min, limits.max)
-    return lambda wave, values: values
+    return unconverted
+
+
+def unconverted(wave: Wave, values: Array) -> Array:
+    return values
 
 
 def _float_converter(format: FloatFormat, omod: int, clamp: int) -> Converter:
@@ -183,13 +181,24 @@ def register_writer(operand: Operand, kind: str, upper: int = 0) -> Writer:
     def write_words(wave: Wave, codes: Array, lanes: Array) -> None:
         np.copyto(wave.vgprs[index : index + operand.count], codes, "unsafe", lanes)
 
+    def write_word(wave: Wave, codes: Array, lanes: Array) -> None:
+        if lanes is EVERY_LANE:
+            wave.vgprs[index] = codes
+        else:
+            np.copyto(wave.vgprs[index], codes, "unsafe", lanes)
+
     def write_half(wave: Wave, codes: Array, lanes: Array) -> None:
         np.copyto(wave.vgprs[index].view(np.uint16)[bool(upper) :: 2], codes, "unsafe", lanes)
 
     def write_pair(wave: Wave, codes: Array, lanes: Array) -> None:
-        np.copyto(wave.vgprs[index], codes, "unsafe", lanes)
-        np.copyto(wave.vgprs[index + 1], codes >> 32, "unsafe", lanes)
+        if lanes is EVERY_LANE:
+            wave.vgprs[index], wave.vgprs[index + 1] = codes, codes >> 32
+        else:
+            np.copyto(wave.vgprs[index], codes, "unsafe", lanes)
+            np.copyto(wave.vgprs[index + 1], codes >> 32, "unsafe", lanes)
 
-    return (
-        write_words if kind == "words" else {16: write_half, 32: write_words, 64: write_pair}[bits_of(kind)]
-    )
+    if kind == "words":
+        return write_words
+    return {16: write_half, 32: write_word if operand.count == 1 else write_words, 64: write_pair}[
+        bits_of(kind)
+    ]
