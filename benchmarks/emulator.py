@@ -2,7 +2,7 @@
 """Count the instructions a second that the emulator runs on Triton GEMMs, against another version.
 
 The versions take turns, each in a fresh process, on the same matrices. As A0, each runs its own rewrite. The
-processor time of a whole launch counts, decoding included, and the least of all rounds. NumPy checks products.
+processor time of a whole launch counts, decoding included, and the least of all rounds.
 """
 
 import argparse
@@ -23,7 +23,8 @@ from hotswap.emulator import launch
 hotswap.__path__.append(".")  # A checkout keeps hotswap.patches beside the package.
 objects = pathlib.Path(sys.argv[1])
 for name, stepping in map(str.split, sys.argv[2:]):
-    gemm, random = json.loads((objects / "manifest.json").read_text())["objects"][name], np.random.default_rng(0)
+    gemm = json.loads((objects / "manifest.json").read_text())["objects"][name]
+    random = np.random.default_rng(0)
     m, n, k = (count * extent for count, extent in zip((4, 4, 8), gemm["tile"]))
     a, b, c = random.integers(-4, 5, (m, k)), random.integers(-4, 5, (n, k)), np.zeros((m, n), gemm["c"])
     stored = [each.astype(getattr(ml_dtypes, gemm["a"], gemm["a"])) for each in (a, b)]

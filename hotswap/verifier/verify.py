@@ -11,12 +11,13 @@ from hotswap.verifier.alignment import Alignment, Progress
 from hotswap.verifier.fitness.clauses import changed_clauses
 from hotswap.verifier.fitness.completion import unfinished_wmmas
 from hotswap.verifier.fitness.fences import weak_fences
-from hotswap.verifier.fitness.hazards import missed_hazards
+from hotswap.verifier.fitness.hazards import matrix_instructions, missed_hazards
 from hotswap.verifier.fitness.legality import illegal_instructions
 from hotswap.verifier.fitness.neighbours import Origins, new_hazards
 from hotswap.verifier.fitness.replay import masks_changed_early
 from hotswap.verifier.prefetches import misdirected_prefetches
 from hotswap.verifier.reading.control import Control
+from hotswap.verifier.reading.modes import Settings
 from hotswap.verifier.reading.tables import Table
 from hotswap.verifier.replacements.declarations import undeclared_registers
 from hotswap.verifier.structure import first_difference, structural_faults
@@ -51,8 +52,7 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     failures += undeclared_registers(old, after, alignment.sites)
     failures += illegal_instructions(new)
     failures += weak_fences(old, new, alignment.runs)
-    failures += missed_hazards(new)
-    failures += unfinished_wmmas(new)
+    failures += _matrix_hazards(new)
     failures += masks_changed_early(new)
     origins = Origins(len(new.image), alignment.runs, [*alignment.changes.items()])
     failures += new_hazards(old, new, origins)
@@ -63,6 +63,13 @@ def verify(original: bytes, rewritten: bytes, *, progress: Progress | None = Non
     return Verification(
         tuple(dict.fromkeys(failures)), tuple(dict.fromkeys(unchecked)), sites, other_sites=others
     )
+
+
+def _matrix_hazards(control: Control) -> Iterator[Failure]:
+    if producers := matrix_instructions(control):
+        settings = Settings(control)
+        yield from missed_hazards(control, settings, producers)
+        yield from unfinished_wmmas(control, settings)
 
 
 def _overlaps(control: Control) -> Iterator[Failure]:

@@ -37,16 +37,14 @@ class Age(NamedTuple):
     later_wmmas: int
 
 
+_age = lru_cache(maxsize=1 << 12)(Age)  # There are few, and finding one is quicker than making it.
 Pending = dict[Age, Use]
 
 
-def unfinished_wmmas(control: Control) -> Iterator[Failure]:
+def unfinished_wmmas(control: Control, settings: Settings) -> Iterator[Failure]:
     visited = np.frombuffer(control.visited, np.bool_)
     producers = np.flatnonzero(IS_LOW_PRECISION[control.image.code.opcodes] & visited).tolist()
-    if not producers:
-        return
-    settings = Settings(control)
-    if not settings.expert.is_constant:
+    if producers and not settings.expert.is_constant:
         yield from _Timeline(control, settings).failures(producers)
 
 
@@ -63,7 +61,7 @@ def _aged(pending: Pending, cycles: int) -> Pending:
     older: Pending = {}
     for (left, busy, later), held in pending.items():
         if left > cycles:
-            _add(older, Age(left - cycles, max(busy - cycles, 0), later), held)
+            _add(older, _age(left - cycles, max(busy - cycles, 0), later), held)
     return older
 
 
@@ -72,7 +70,7 @@ def _after_wmma(pending: Pending, cycles: int) -> Pending:
     older: Pending = {}
     for (left, busy, later), held in pending.items():
         if left > (stall := max(busy, 1)):
-            _add(older, Age(left - stall, cycles, later + 1), held)
+            _add(older, _age(left - stall, cycles, later + 1), held)
     return older
 
 
@@ -115,7 +113,7 @@ class _Timeline:
             pending = _after_wmma(pending, cycles)
             if IS_LOW_PRECISION[opcode]:
                 effects = self._settings.effects(index)
-                pending[Age(SLOW_FACTOR * cycles, cycles, 0)] = Use(
+                pending[_age(SLOW_FACTOR * cycles, cycles, 0)] = Use(
                     effects.vector_reads, effects.vector_writes
                 )
         elif IS_VECTOR_WAIT[opcode] and (count := vector_wait(image.words(index))) != NO_VECTOR_WAIT:

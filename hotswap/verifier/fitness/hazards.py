@@ -22,21 +22,27 @@ IS_RELATIVE = opcode_mask("v_(mov|swap)rel.*")
 Running = tuple[Use, ...]
 
 
-def missed_hazards(control: Control) -> Iterator[Failure]:
-    image = control.image
-    producers = np.flatnonzero(
-        IS_MATRIX[image.code.opcodes] & np.frombuffer(control.visited, np.bool_)
-    ).tolist()
-    if producers:
-        walker = _Walker(control)
-        for producer in producers:
-            if reason := walker.too_close(producer):
-                yield failure_at(image, producer, reason)
-        yield from walker.past_branches()
+def matrix_instructions(control: Control) -> list[int]:
+    is_reached = np.frombuffer(control.visited, np.bool_)
+    indices: list[int] = np.flatnonzero(IS_MATRIX[control.image.code.opcodes] & is_reached).tolist()
+    return indices
+
+
+def missed_hazards(control: Control, settings: Settings, producers: list[int]) -> Iterator[Failure]:
+    walker = _Walker(control, settings)
+    for producer in producers:
+        if reason := walker.too_close(producer):
+            yield failure_at(control.image, producer, reason)
+    yield from walker.past_branches()
 
 
 def _joined(one: Running, other: Running) -> Running:
     return tuple(mine.joined(theirs) for mine, theirs in zip_longest(one, other, fillvalue=NOTHING))
+
+
+@lru_cache(maxsize=1 << 14)
+def _slots_after(words: tuple[int, ...]) -> tuple[int, int]:
+    return slots_after(decoded(words)[0])
 
 
 @lru_cache(maxsize=1 << 14)
@@ -53,8 +59,10 @@ def _factors(words: tuple[int, ...], modes: Values) -> int:
 
 
 class _Walker:
-    def __init__(self, control: Control) -> None:
-        self._control, self._image, self._settings = control, control.image, Settings(control)
+    def __init__(self, control: Control, settings: Settings) -> None:
+        self._control, self._image, self._settings = control, control.image, settings
+        self._is_matrix = self._image.flags(IS_MATRIX)
+        self._factors: dict[int, int] = {}  # by index
         stops = IS_SLOT[self._image.code.opcodes] | np.frombuffer(self._image.is_special, np.bool_)
         self._stops = stops.tobytes()
         self._escapes: list[tuple[int, Running]] = []
@@ -66,7 +74,7 @@ class _Walker:
     def too_close(self, producer: int) -> str | None:
         """Up to the next special instruction. What is left of the distance there is for `past_branches`."""
         image, effects = self._image, self._settings.effects(producer)
-        before_valu, before_matrix = slots_after(image.instruction(producer))
+        before_valu, before_matrix = _slots_after(image.words(producer))
         held, index = Use(effects.vector_reads, effects.vector_writes), producer
         for slots in range(before_matrix):
             index = self._stops.find(1, index + 1)
@@ -75,7 +83,7 @@ class _Walker:
             if image.is_special[index]:
                 self._escapes.append((index, (held,) * (before_matrix - slots)))
                 break
-            needed = before_matrix if IS_MATRIX[image.opcodes[index]] else before_valu
+            needed = before_matrix if self._is_matrix[index] else before_valu
             if slots < needed and self._depends(index, held):
                 return f"only {slots} of {needed} slots lie before the dependent {self._where(index)}"
         return None
@@ -94,7 +102,7 @@ class _Walker:
             if image.is_special[index]:
                 missing = len(running) if index in self._unknown else 0
             else:
-                too_soon = running if IS_MATRIX[image.opcodes[index]] else running[1:]
+                too_soon = running if self._is_matrix[index] else running[1:]
                 missing = sum(self._depends(index, held) for held in too_soon)
             if missing:
                 reason = (
@@ -103,12 +111,13 @@ class _Walker:
                 yield failure_at(image, index, reason)
 
     def _depends(self, index: int, held: Use) -> bool:
-        opcode = self._image.opcodes[index]
-        if IS_MATRIX[opcode]:
-            return bool(_factors(self._image.words(index), self._settings.banks.at(index)) & held.writes)
+        if self._is_matrix[index]:
+            if index not in self._factors:
+                self._factors[index] = _factors(self._image.words(index), self._settings.banks.at(index))
+            return bool(self._factors[index] & held.writes)
         effects = self._settings.effects(index)
         clash = effects.vector_reads & held.writes | effects.vector_writes & (held.writes | held.reads)
-        return bool(clash or IS_RELATIVE[opcode])
+        return bool(clash or IS_RELATIVE[self._image.opcodes[index]])
 
     def _where(self, index: int) -> str:
         return f"{self._image.name(index)} at {self._image.addresses[index]:#x}"

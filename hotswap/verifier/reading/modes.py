@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -20,6 +20,15 @@ ANY_BANKS: Values = frozenset({0x00, 0x55, 0xAA, 0xFF, 0x1B, 0x6C, 0xB1, 0xC6})
 def register_field(word: int) -> tuple[int, int]:
     """The hardware register that an s_setreg names, and the mask of its field."""
     return word & 0x3F, (1 << (word >> 11 & 0x1F) + 1) - 1 << (word >> 6 & 0x1F)
+
+
+@lru_cache(maxsize=1 << 16)
+def _effects_under(words: tuple[int, ...], modes: Values) -> Effects:
+    total, *others = (decoded(words, mode)[1] for mode in modes)
+    for other in others:
+        joined = (mine | theirs for mine, theirs in zip(total, other, strict=True))
+        total = Effects(*joined)._replace(vector_kills=total.vector_kills & other.vector_kills)
+    return total
 
 
 class Setting:
@@ -65,12 +74,7 @@ class Settings:
     def effects(self, index: int) -> Effects:
         """What the instruction may read and write, and what it surely kills, over all its bank modes."""
         if index not in self._effects:
-            words = self._image.words(index)
-            total, *others = (decoded(words, mode)[1] for mode in self.banks.at(index))
-            for other in others:
-                joined = (mine | theirs for mine, theirs in zip(total, other, strict=True))
-                total = Effects(*joined)._replace(vector_kills=total.vector_kills & other.vector_kills)
-            self._effects[index] = total
+            self._effects[index] = _effects_under(self._image.words(index), self.banks.at(index))
         return self._effects[index]
 
     def _banks_written(self, index: int) -> Values | None:

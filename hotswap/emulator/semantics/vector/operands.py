@@ -199,6 +199,5 @@ def register_writer(operand: Operand, kind: str, upper: int = 0) -> Writer:
 
     if kind == "words":
         return write_words
-    return {16: write_half, 32: write_word if operand.count == 1 else write_words, 64: write_pair}[
-        bits_of(kind)
-    ]
+    write_32_bits = write_word if operand.count == 1 else write_words
+    return {16: write_half, 32: write_32_bits, 64: write_pair}[bits_of(kind)]
