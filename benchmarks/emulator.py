@@ -30,11 +30,12 @@ for name, stepping in map(str.split, sys.argv[2:]):
     stored = [each.astype(getattr(ml_dtypes, gemm["a"], gemm["a"])) for each in (a, b)]
     data = (objects / f"{name}.co").read_bytes()
     data = hotswap.rewrite(data).data if stepping == "a0" else data
-    start = time.process_time()
-    run = launch(
-        data, "gemm", grid=(4, 4), block=32 * gemm["waves"], args=[*stored, c, m, n, k, None, None],
-        lds_bytes=gemm["lds_bytes"], stepping=stepping,
-    )
+    for grid in ((1, 1), (4, 4)):  # The first launch only finishes the imports.
+        start = time.process_time()
+        run = launch(
+            data, "gemm", grid=grid, block=32 * gemm["waves"], args=[*stored, c, m, n, k, None, None],
+            lds_bytes=gemm["lds_bytes"], stepping=stepping,
+        )
     print(run.instructions / (time.process_time() - start))
     if not np.array_equal(c, a.astype(float) @ b.T):
         sys.exit(f"{name} as {stepping}: the product is wrong")

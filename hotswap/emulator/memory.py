@@ -16,6 +16,7 @@ _SLOT_SHIFT = 36
 _SLOT_MASK = (1 << SCRATCH_LANE_SHIFT - _SLOT_SHIFT) - 1
 _MIDDLE = 1 << _SLOT_SHIFT - 1
 _FIRST_SLOT = (SHARED_BASE >> _SLOT_SHIFT) + 1
+_INDEX, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 
 
 def poisoned(size: int) -> Bytes:
@@ -31,14 +32,14 @@ class Region:
 
     def read(self, addresses: Addresses, size: int) -> Bytes:
         offsets = self._offsets(addresses, size, "read")
-        return self._items(size)[offsets.view(np.intp)].view(np.uint8).reshape(len(offsets), size)
+        return self._items(size)[offsets.view(_INDEX)].view(_BYTE).reshape(len(offsets), size)
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         offsets = self._offsets(addresses, data.shape[1], "write")
         if not self.data.flags.writeable:
             raise Fault(f"a write to {self.name}, which is read-only")
         items = self._items(data.shape[1])
-        items[offsets.view(np.intp)] = np.ascontiguousarray(data).view(items.dtype)[:, 0]
+        items[offsets.view(_INDEX)] = np.ascontiguousarray(data).view(items.dtype)[:, 0]
 
     def _offsets(self, addresses: Addresses, size: int, access: str) -> Addresses:
         offsets = addresses - np.uint64(self.base) if self.base else addresses

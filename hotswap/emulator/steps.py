@@ -34,6 +34,7 @@ class Step:
         vector_reads, vector_writes = _vector_halves(instruction)
         self.reads, self.writes = used.scalar_reads | vector_reads, used.scalar_writes | vector_writes
         self.touches = self.reads | self.writes
+        self.has_vectors = bool(vector_reads | vector_writes)
         # What a memory instruction may read after its issue. AMD's kernels overwrite this one's data at once.
         is_prompt = self.name == "ds_store_b128"
         self.late_reads = instruction.vgpr("addr").mask * (_LOWER | _UPPER) if is_prompt else vector_reads

@@ -167,7 +167,8 @@ class A0:
             self._replaying.add("asynccnt" if "_async_" in step.name else "loadcnt")
 
     def _check_distances(self, step: Step) -> None:
-        self._running = [running for running in self._running if running.matrix_slot > self._slot]
+        while self._running and self._running[0].matrix_slot <= self._slot:
+            del self._running[0]  # Any other that has finished lacks no slots below.
         reads, writes = step.effects.vector_reads, step.effects.vector_writes
         for earlier, valu_slot, matrix_slot in self._running:
             result = earlier.effects.vector_writes

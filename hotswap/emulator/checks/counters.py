@@ -23,8 +23,9 @@ class Counters:
 
     def add(self, counter: str, operation: Operation) -> None:
         self._queues[counter].append(operation)
-        self._awaited[counter] |= operation.writes
-        self.awaited |= operation.writes
+        if operation.writes:
+            self._awaited[counter] |= operation.writes
+            self.awaited |= operation.writes
 
     def wait(self, counter: str, limit: int) -> None:
         queue = self._queues.get(counter)
@@ -36,6 +37,8 @@ class Counters:
             operation.is_done = True
             if operation.finish:
                 operation.finish()
+        if not self._awaited[counter]:
+            return
         self._awaited[counter] = self.awaited = 0
         for operation in queue:
             self._awaited[counter] |= operation.writes

@@ -6,9 +6,9 @@ kernels allow. They also count on a change of banks to outlast an ordinary VALU 
 """
 
 from collections import deque
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
 
 from hotswap.emulator.checks.counters import Operation
 from hotswap.emulator.steps import VECTORS, Step, first_register
@@ -26,13 +26,15 @@ _IMPLY_VM_VSRC = ("loadcnt", "storecnt", "dscnt")
 _IS_TRANSCENDENTAL = TRANSCENDENTAL.producers.tobytes()
 
 
-class _Result(NamedTuple):
+@dataclass(slots=True)
+class _Result:
     registers: int
     ready: int  # the cycle
     counted: int  # how much had been added to va_vdst, with this instruction
 
 
-class _Reader(NamedTuple):
+@dataclass(slots=True)
+class _Reader:
     step: Step
     operation: Operation
     ready: int
@@ -50,6 +52,10 @@ class ExpertMode:
 
     def check(self, step: Step, operation: Operation | None) -> None:
         self._cycle += step.takes_a_cycle
+        if not step.has_vectors and not step.is_valu:
+            if step.name == "s_set_vgpr_msb":
+                self._cycle += _RESULT_CYCLES - 1
+            return
         if step.is_matrix:
             self._cycle = max(self._cycle, self._matrix_free)
             self._matrix_free = self._cycle + step.matrix_cycles[self._stepping]
@@ -58,10 +64,9 @@ class ExpertMode:
         if step.is_valu:
             self._counted += step.va_vdst_count
             self._results.append(_Result(step.writes, self._cycle + self._latency(step), self._counted))
-        elif step.name == "s_set_vgpr_msb":
-            self._cycle += _RESULT_CYCLES - 1
-        elif operation and step.touches & VECTORS and not step.is_prefetch:
-            self._check_results(step)
+        elif operation and not step.is_prefetch:
+            if self._results:
+                self._check_results(step)
             self._readers.append(_Reader(step, operation, self._cycle + _SOURCE_CYCLES))
             self._being_read |= step.late_reads
             self._cycle += 1  # It takes two to issue.

@@ -32,7 +32,7 @@ class RunningWave(Wave):
         self._counters, self._expert = Counters(), ExpertMode(self.stepping)
         self._signalled: int | None = None  # the completion of the barrier that the wave has contributed to
         self._awaited_completion = 0
-        self._operation: Operation | None = None  # that of the instruction being issued
+        self._operation: Operation | None = None  # that of the latest memory instruction
         self.step: Step | None = None  # the latest, which is at `step_pc`
         self.step_pc = 0
         self.instructions = self.jumps = 0
@@ -65,8 +65,10 @@ class RunningWave(Wave):
                 a0.check(step, self)
             if step.touches & counters.awaited:
                 counters.check(step)
-            self._operation = operation = Operation(step.writes) if step.is_operation else None
-            self._lds_view.operation = operation if "dscnt" in step.counters else None
+            operation = None
+            if step.is_operation:
+                self._operation = operation = Operation(step.writes)
+                self._lds_view.operation = operation if "dscnt" in step.counters else None
             if is_expert:
                 expert.check(step, operation)
                 if a0 and (self._slow_matrix.pending or step.is_matrix):

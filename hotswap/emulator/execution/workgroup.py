@@ -1,6 +1,7 @@
 """What the waves of a workgroup share: barriers and LDS."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,8 @@ class Barrier:
             self.completions += 1
 
 
-class Access(NamedTuple):
+@dataclass(slots=True)
+class Access:
     wave: int
     operation: Operation
     addresses: Addresses

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from struct import Struct
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from hotswap.isa.hardware import S_CODE_END
 
 GUARD_WORDS = 8
 NOWHERE = -1
+_UNPACK_WORDS = [Struct(f"={count}I").unpack_from for count in range(GUARD_WORDS)]
 
 
 class Kind(IntEnum):
@@ -83,6 +85,7 @@ class Image:
         wanted = np.unique(wanted[self._are_code(wanted)])
         self.code = code = scan(words, np.searchsorted(word_addresses, wanted, "right") - 1)
         self.raw = words.tobytes()
+        self._first_words, self._lengths = as_sequence(code.starts), as_sequence(code.lengths)
         self.address_array = word_addresses[code.starts]
         self.addresses, self.opcodes = as_sequence(self.address_array), as_sequence(code.opcodes)
         self.starts = as_sequence(np.append(code.starts, len(words)))
@@ -151,7 +154,7 @@ class Image:
         return self.addresses[index] + 4 * int(self.code.lengths[index])
 
     def words(self, index: int) -> tuple[int, ...]:
-        return self.code.words_of(index)
+        return _UNPACK_WORDS[self._lengths[index]](self.raw, 4 * self._first_words[index])
 
     def instruction(self, index: int, mode: int = 0) -> Instruction:
         return decoded(self.words(index), mode)[0]

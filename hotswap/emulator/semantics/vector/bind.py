@@ -21,6 +21,7 @@ from hotswap.emulator.semantics.vector.operands import (
     saturates,
     unconverted,
     value_reader,
+    word_reader,
 )
 from hotswap.emulator.semantics.vector.rounding import function_under
 from hotswap.emulator.semantics.vector.table import Operation
@@ -163,12 +164,12 @@ class _Binder:
         # An immediate among the sources has no modifier bits, and does not move those of the others.
         bit = 1 << int(name[-1]) if name[-1].isdigit() else 0
         take, signed = self.modifiers.take, bit if kind[0] in "fb" else 0
+        absolute, negated = take("abs", signed), take("neg", signed)
+        if not (absolute or negated or self.shuffle) and (read := word_reader(operand, kind)):
+            return read
+        upper = take("op_sel", bit) if kind.endswith("16") else 0
         return value_reader(
-            self._registers(place, kind),
-            kind,
-            upper=take("op_sel", bit) if kind.endswith("16") else 0,
-            absolute=take("abs", signed),
-            negated=take("neg", signed),
+            self._registers(place, kind), kind, upper=upper, absolute=absolute, negated=negated
         )
 
     def _extra(self, name: str, kind: str, upper: int) -> Callable[[Wave], Any]:

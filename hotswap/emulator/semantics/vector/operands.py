@@ -17,14 +17,15 @@ import numpy as np
 
 from hotswap.emulator.number_formats import BF16, F16, F32, F64, FLOATS, Array, FloatFormat
 from hotswap.emulator.semantics.vector.rounding import directed, rounding_of
-from hotswap.emulator.wave import EVERY_LANE, FP16_OVFL, WORD, NotModelled, Wave
-from hotswap.isa import Constant, Instruction, Literal, Operand, Vgpr
+from hotswap.emulator.wave import EVERY_LANE, FP16_OVFL, WORD, NotModelled, Wave, signed
+from hotswap.isa import Constant, Instruction, Literal, Operand, Sgpr, Vgpr
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
 
 Reader = Callable[[Wave], Array]
 Converter = Callable[[Wave, Array], Array]
 Writer = Callable[[Wave, Array, Array], None]  # the values, then a flag for each lane to write
 
+_INT32, _INT64, _UINT64 = map(np.dtype, (np.int32, np.int64, np.uint64))
 _KEEP_INPUT_DENORMALS, _KEEP_OUTPUT_DENORMALS = 1, 2
 _OUTPUT_FACTORS = (1.0, 2.0, 4.0, 0.5)
 
@@ -76,10 +77,11 @@ def register_reader(operand: Operand, kind: str) -> Reader:
             raise NotModelled("a scalar where VGPRs are needed")
         return lambda wave: wave.vgprs[operand.index : operand.index + operand.count]
     wide = bits_of(kind) == 64
+    unsigned = np.uint64 if wide else np.uint32
     if isinstance(operand, Vgpr):
         index = operand.index
         if wide:
-            return lambda wave: wave.vgprs[index : index + 2].T.copy().view(np.uint64)[:, 0]
+            return lambda wave: wave.vgprs[index : index + 2].T.copy().view(_UINT64)[:, 0]
         return lambda wave: wave.vgprs[index]
     if isinstance(operand, Literal):
         value = operand.value
@@ -89,16 +91,34 @@ def register_reader(operand: Operand, kind: str) -> Reader:
     elif isinstance(operand, Constant) and operand.value is not None:
         value = inline_bits(operand.value, F64 if wide else F16 if kind == "b16" else FLOATS.get(kind, F32))
     else:
-        return lambda wave: _in_every_lane(wave.read_scalar(operand, 1 + wide), wide)
-    lanes = _in_every_lane(value, wide)
+        return lambda wave: _in_every_lane(wave.read_scalar(operand, 1 + wide), unsigned)
+    lanes = _in_every_lane(value, unsigned)
     return lambda wave: lanes
 
 
 @lru_cache(maxsize=1 << 10)
-def _in_every_lane(value: int, wide: bool) -> Array:
-    lanes = np.full(LANES, value, np.uint64 if wide else np.uint32)
+def _in_every_lane(value: int, dtype: type) -> Array:
+    lanes = np.full(LANES, value, dtype)
     lanes.flags.writeable = False
     return lanes
+
+
+def word_reader(operand: Operand, kind: str) -> Reader | None:
+    """The same as `value_reader` in fewer steps, for a usual 32-bit integer source without modifiers."""
+    if kind not in ("u32", "b32", "i32"):
+        return None
+    if isinstance(operand, Vgpr):
+        index = operand.index
+        if kind == "i32":
+            return lambda wave: wave.vgprs[index].view(_INT32).astype(_INT64)
+        return lambda wave: wave.vgprs[index].astype(_INT64)
+    understood: Callable[[int], int] = signed if kind == "i32" else int
+    if isinstance(operand, Sgpr) and operand.count == 1:
+        return lambda wave: _in_every_lane(understood(wave.read_scalar(operand)), np.int64)
+    if isinstance(operand, Literal | Constant) and isinstance(operand.value, int):
+        lanes = _in_every_lane(understood(operand.value & WORD), np.int64)
+        return lambda wave: lanes
+    return None
 
 
 def value_reader(
@@ -123,11 +143,9 @@ def value_reader(
             return format.flush(values) if _flushes(wave, format, _KEEP_INPUT_DENORMALS) else values
 
         return read
-    if kind == "i32":
-        return lambda wave: codes(wave).astype(np.int32).astype(np.int64)
-    if kind in ("i16", "i24"):
+    if kind in ("i16", "i24", "i32"):
         return lambda wave: (codes(wave).astype(np.int64) ^ sign) - sign
-    dtype = np.uint64 if kind in ("u64", "b64") else np.int64
+    dtype = _UINT64 if kind in ("u64", "b64") else _INT64
     return lambda wave: codes(wave).astype(dtype)
 
 
