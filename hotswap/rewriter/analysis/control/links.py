@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import scalar_effects, vector_operands
-from hotswap.isa.hardware import ARGUMENT_SGPRS, RETURN_ADDRESS
+from hotswap.isa.hardware import ARGUMENT_SGPRS, CALLEE_SAVED_SGPRS, EVERY_SGPR, RETURN_ADDRESS
 from hotswap.rewriter.analysis.control.destinations import Destinations
 from hotswap.rewriter.analysis.control.link_places import Held, Part, Place, joined, linked, step
 from hotswap.rewriter.analysis.control.listing import Listing
@@ -27,6 +27,7 @@ from hotswap.rewriter.arrays import Flags, Indices, distinct, indices
 from hotswap.rewriter.propagation import closure, gathered
 
 PAGE = 1024  # instructions
+UNKNOWN_WRITES = ARGUMENT_SGPRS | (EVERY_SGPR & ~CALLEE_SAVED_SGPRS)  # by a callee that is not known
 
 
 class Links(NamedTuple):
@@ -203,7 +204,7 @@ class _Search:
         ):
             self._observers.add(block)  # it is no tail call, and may leave for any place in a caller
         if last in self._pairs and any(place.lane is None for place in held):
-            written = self._written_from[self._targets[last]] if last in self._targets else ARGUMENT_SGPRS
+            written = self._written_from[self._targets[last]] if last in self._targets else UNKNOWN_WRITES
             lost = [place for place in held if place.lane is None and written >> place.register & 1]
             held = held | dict.fromkeys(lost, Part.DERIVED)
         return held
@@ -227,7 +228,7 @@ class _Search:
         first, registers = self._page_of(block)
         end = self._end(block)
         is_indirect_call = end - 1 in self._pairs and end - 1 not in self._targets
-        unseen = ARGUMENT_SGPRS if is_indirect_call else 0
+        unseen = UNKNOWN_WRITES if is_indirect_call else 0
         return reduce(or_, registers.written[block - first : end - first], unseen)
 
     def _entered(self, block: int) -> list[int]:
