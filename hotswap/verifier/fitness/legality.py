@@ -15,8 +15,11 @@ def illegal_instructions(control: Control) -> Iterator[Failure]:
     image, history = control.image, History(control)
     reachable = np.flatnonzero(np.frombuffer(control.visited, np.bool_))
     opcodes = image.code.opcodes[reachable]
+    present = np.flatnonzero(np.bincount(opcodes))
     for erratum in ERRATA:
-        suspects = reachable[opcode_mask(erratum.opcodes)[opcodes]]
+        if not opcode_mask(erratum.opcodes)[present].any():
+            continue
+        suspects = reachable[opcode_mask(erratum.opcodes).take(opcodes)]
         if erratum.sieve:
             suspects = suspects[erratum.sieve(image.code, suspects)]
         for index in suspects.tolist():

@@ -151,7 +151,7 @@ class Image:
         return np.where(is_start, indices, NOWHERE)
 
     def end_of(self, index: int) -> int:
-        return self.addresses[index] + 4 * int(self.code.lengths[index])
+        return self.addresses[index] + 4 * self._lengths[index]
 
     def words(self, index: int) -> tuple[int, ...]:
         return _UNPACK_WORDS[self._lengths[index]](self.raw, 4 * self._first_words[index])
