@@ -98,7 +98,7 @@ def register_reader(operand: Operand, kind: str) -> Reader:
 
 @lru_cache(maxsize=1 << 10)
 def _in_every_lane(value: int, dtype: type) -> Array:
-    lanes = np.full(LANES, value, dtype)
+    lanes: Array = np.full(LANES, value, dtype)
     lanes.flags.writeable = False
     return lanes
 
