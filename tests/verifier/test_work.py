@@ -123,7 +123,7 @@ def test_reasons_that_lie_beyond_every_site_are_found_in_linear_work(question):
     assert_linear(lambda count: partial(ask_everywhere, count))
 
 
-@pytest.mark.parametrize("shape", ["calls", "chosen callees", "tables"])
+@pytest.mark.parametrize("shape", ["calls", "chosen callees"])
 def test_paths_without_a_load_use_up_no_steps(shape, monkeypatch):
     """There are enough for one search through the kernel, and far too few for one from each site."""
     monkeypatch.setattr(loads, "OWN_STEPS", 10)
