@@ -1,8 +1,9 @@
 """Kernels: their descriptors, joined to their metadata."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,18 @@ class Descriptor(NamedTuple):
     preload: int
 
 
+def _descriptor_rows(symbols: Symbols, rows: Integers) -> Iterator[int]:
+    """Of rows in order of address: one for each descriptor's name, in order of name within an address."""
+    named = zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), rows.tolist(), strict=True)
+    for _, aliases in groupby(named, itemgetter(0)):
+        # Names run to hundreds of bytes, so comparing neighbours is quicker than hashing.
+        previous = b""
+        for _, name, row in sorted(aliases):
+            if name != previous and name.endswith(SUFFIX):
+                yield row
+            previous = name
+
+
 class Kernels:
     """A row for each `.kd` symbol, in the order of the descriptors' addresses."""
 
@@ -56,13 +69,11 @@ class Kernels:
         symbols: Symbols,
         metadata: Metadata,
     ) -> None:
-        self._metadata = metadata
+        self._metadata, self._table = metadata, symbols
         rows = symbols.select(STT_OBJECT, [section for section in sections if section.allocated])
-        named = sorted(zip(symbols.addresses[rows].tolist(), symbols.raw_names(rows), strict=True))
-        # Names run to hundreds of bytes, so comparing neighbours is quicker than hashing.
-        found = [pair for pair, _ in groupby(named) if pair[1].endswith(SUFFIX)]
-        self._symbols = [name for _, name in found]
-        self.descriptors: Integers = np.array([address for address, _ in found], np.int64)
+        rows = rows[symbols.addresses[rows].argsort(kind="stable")]
+        self._rows = np.array(list(_descriptor_rows(symbols, rows)), np.int64)
+        self.descriptors: Integers = symbols.addresses[self._rows]
 
         stored = sorted((s for s in sections if s.allocated and s.file_size), key=lambda s: s.address)
         homes = locate(stored, self.descriptors, DESCRIPTOR.itemsize)
@@ -84,11 +95,11 @@ class Kernels:
             raise BadInput(f"kernel {printable(self.name(int(faulty.argmax()))[:200])}: {complaint}")
 
     def __len__(self) -> int:
-        return len(self._symbols)
+        return len(self._rows)
 
     def name(self, row: int) -> str:
         """The descriptor's symbol without `.kd`."""
-        return decode_name(self._symbols[row].removesuffix(SUFFIX))
+        return self._table.name(self._rows.item(row))[: -len(SUFFIX)]
 
     def index(self, name: str) -> int:
         """The row of a kernel, given its `name`, its descriptor's symbol or its metadata's `.name`."""
@@ -138,6 +149,11 @@ class Kernels:
         largest = np.full(len(self._metadata) + 1, -1, np.int64)
         np.maximum.at(largest, self._first_twins, self._metadata.counts(key))
         return largest[self._entry_of_row]
+
+    @cached_property
+    def _symbols(self) -> list[bytes]:
+        """Names can be a tenth of a file, and most rewrites need none."""
+        return list(self._table.raw_names(self._rows))
 
     @cached_property
     def _entry_of_symbol(self) -> dict[bytes, int]:

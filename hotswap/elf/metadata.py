@@ -6,6 +6,7 @@ the few editable fields lie, so neither reading nor writing builds the whole doc
 
 import re
 import struct
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -72,7 +73,7 @@ class Metadata:
 
     def __init__(self, data: bytes, sections: Sequence[Section]) -> None:
         self._data = data
-        self._entries: list[tuple[int, int]] = []
+        self._starts, self._ends = array("q"), array("q")  # of the entries
         self.targets: list[Field] = []
         self._keys: set[bytes] = set()
         # What the last entry was like
@@ -93,15 +94,15 @@ class Metadata:
                 raise _malformed(printable(str(error)[:200]) or "not MessagePack") from None
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._starts)
 
     def decode(self, entry: int) -> dict[str, Any]:
-        start, end = self._entries[entry]
+        start, end = self._starts[entry], self._ends[entry]
         decoded: dict[str, Any] = msgpack.unpackb(self._data[start:end], unicode_errors="backslashreplace")
         return decoded
 
     def encoded_entries(self) -> list[bytes]:
-        return [self._data[start:end] for start, end in self._entries]
+        return [self._data[start:end] for start, end in zip(self._starts, self._ends, strict=True)]
 
     def fields(self, key: bytes) -> list[Field]:
         return list(map(Field._make, self._fields[key])) if key in self._keys else []
@@ -208,7 +209,8 @@ class Metadata:
             else:
                 _check_nesting(value)
         self._good_items = items
-        self._entries.append((start, base + reader.tell()))
+        self._starts.append(start)
+        self._ends.append(base + reader.tell())
 
     def _check_opening(self, reader: msgpack.Unpacker, base: int) -> None:
         """Reads an entry's header, and its arguments if they come first."""
@@ -236,7 +238,7 @@ class Metadata:
     @cached_property
     def _fields(self) -> dict[bytes, list[tuple[int, int, int, Any]]]:
         fields: dict[bytes, list[tuple[int, int, int, Any]]] = {key: [] for key in _INDEXED}
-        for entry, (base, end) in enumerate(self._entries):
+        for entry, (base, end) in enumerate(zip(self._starts, self._ends, strict=True)):
             reader = msgpack.Unpacker(raw=True, read_size=end - base, max_buffer_size=end - base)
             reader.feed(self._data[base:end])
             unpack, skip, tell = reader.unpack, reader.skip, reader.tell

@@ -1,6 +1,6 @@
 """Symbol tables, and the functions and relocations that they describe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,16 +90,15 @@ class Symbols:
         start = int(self._name_offsets[row])
         return decode_name(self._data[start : self._data.index(0, start)])
 
-    def raw_names(self, rows: Integers) -> list[bytes]:
+    def raw_names(self, rows: Integers) -> Iterator[bytes]:
         # Names may share bytes, so without a limit their total could be the square of the file's size.
-        data, budget, names = self._data, 8 * len(self._data), []
+        data, budget = self._data, 8 * len(self._data)
         for start in self._name_offsets[rows].tolist():
             end = data.index(0, start)
             budget -= end - start
             if budget < 0:
                 raise BadInput("symbol names add up to more than 8 times the size of the file")
-            names.append(data[start:end])
-        return names
+            yield data[start:end]
 
     def select(self, kind: int, sections: Sequence[Section]) -> Integers:
         """The rows of one symbol type within these sections."""

@@ -16,7 +16,10 @@ MOST_JUMPS = 64  # followed in a row, which also ends a search around an endless
 class Paths:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._entries = set(flow.entries.tolist())
+
+    @cached_property
+    def _entries(self) -> set[int]:
+        return set(self._flow.entries.tolist())
 
     @cached_property
     def is_pure_jump(self) -> Flags:

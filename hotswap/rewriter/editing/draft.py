@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotswap.isa import Code
-from hotswap.rewriter.arrays import Indices, Words, distinct, indices, offsets, ranges, with_room
+from hotswap.rewriter.arrays import Indices, Words, distinct, find, indices, offsets, ranges, with_room
 from hotswap.rewriter.patching.memo import Patched
 
 
@@ -31,6 +31,7 @@ class Draft:
         """`edits` are the words of all sites, joined."""
         self._code, self._edits, self.sites, self.growth = code, edits, sites, growth
         self._starts, self._shifts = code.starts[sites], offsets(growth)
+        self._also_changed = indices()  # instructions that are no sites, and whose words follow in `_edits`
 
     @classmethod
     def _of_words(cls, code: Code, words: Words, sites: Indices, growth: Indices) -> "Draft":
@@ -54,7 +55,11 @@ class Draft:
         return words
 
     def _edited_positions(self) -> Indices:
-        return ranges(self._starts + self._shifts[:-1], self._code.lengths[self.sites] + self.growth)
+        code, others = self._code, self._also_changed
+        own = ranges(self._starts + self._shifts[:-1], code.lengths[self.sites] + self.growth)
+        if not len(others):
+            return own
+        return np.append(own, ranges(self.position(code.starts[others]), indices(code.lengths[others])))
 
     def position(self, original: Indices) -> Indices:
         """Where the start of an instruction now is, counting anything put before it as its own."""
@@ -73,10 +78,12 @@ class Draft:
         growth[np.searchsorted(sites, self.sites)] = self.growth
         return self._of_words(self._code, self.words, sites, growth)
 
-    def compact(self, also_changed: Indices) -> "Draft":
-        """A draft that holds only the edits until its `words`, as large as the code, are asked for again."""
-        draft = self.with_sites(also_changed)
-        return Draft(self._code, self.words[draft._edited_positions()], draft.sites, draft.growth)
+    def compact(self, also_changed: Indices) -> None:
+        """Hold only the edits until `words`, which is as large as the code, is asked for again."""
+        words = self.words
+        self._also_changed = also_changed[find(self.sites, also_changed) < 0]
+        self._edits = words[self._edited_positions()]
+        del self.words
 
     def with_insertions(self, *groups: Insertions) -> "Draft":
         """Where several insert at one position and for one owner, they come in the order given."""

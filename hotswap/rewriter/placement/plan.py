@@ -40,7 +40,7 @@ def place(program: Program, edits: Edits, editor: Editor, choice: str) -> "Place
         placement = Placement(program, edits, editor.rooms(), "trampoline")
     placement.write(editor)
     # The output has yet to be joined, and memory is at its peak then.
-    edits.draft = edits.draft.compact(edits.jumps)
+    edits.draft.compact(edits.jumps)
     return placement
 
 
@@ -99,7 +99,7 @@ class Placement:
                 self.inline.write(self._words, appended, self._start)
                 editor.move_code(self.inline.code_map())
             if self._prepared:
-                del self._prepared.spaced.words  # as large as the code, and no report needs them
+                self._prepared.spaced.release()
             if self._pool and self._pool.stubs:
                 self._enter_through_stubs(editor, self._pool.stubs)
             editor.append_code(self._room, appended)

@@ -31,7 +31,7 @@ class Listing:
         classes = looked_up(KIND_AND_FLAG, self.code.opcodes)
         self.kinds = classes & NOTABLE_FLAG - 1  # of transfer, for each instruction
         self._notable = np.flatnonzero(classes >= NOTABLE_FLAG)
-        self._notable_opcodes = self.code.opcodes.take(self._notable).astype(np.intp)
+        self._notable_opcodes = self.code.opcodes.take(self._notable)
         kinds = TRANSFERS.take(self._notable_opcodes)
         rows = np.flatnonzero(kinds != Transfer.NONE)
         self._transfers, self._transfer_kinds = self._notable.take(rows), kinds.take(rows)
@@ -55,7 +55,7 @@ class Listing:
     def with_opcodes(self, opcodes: Flags) -> Indices:
         if (opcodes & ~NOTABLE).any():
             return np.flatnonzero(looked_up(opcodes, self.code.opcodes))
-        return self._notable.compress(opcodes.take(self._notable_opcodes))
+        return self._notable.compress(looked_up(opcodes, self._notable_opcodes))
 
     def of_kind(self, *kinds: int) -> Indices:
         """Padding is not listed."""

@@ -97,6 +97,11 @@ class Spaced:
         self.words[places[is_add]] = jumps.S_BRANCH
         self.words[places] = self.words[places] & 0xFFFF0000 | distances.astype(np.uint16)
 
+    def release(self) -> None:
+        """Once the words are written, free all that is as large as the code."""
+        del self.words
+        vars(self).pop("_is_unbreakable", None)
+
     def _short_branches(self, is_inline: Flags, extended: Indices) -> tuple[Branches, Branches]:
         """Those that stay within their function, and those that leave it. An extended call is neither."""
         flow, functions = self._program.flow, self._program.functions
