@@ -105,10 +105,11 @@ def test_indirect_transfer_does_not_hinder_another_function(transfer):
     assert (result.counts, len(path.jumps)) == ({"ds-2addr": 2}, 2)
 
 
-def test_standard_call_and_return_do_not_hinder_their_own_function():
-    call = "s_mov_b64 s[40:41], s[30:31]\ns_swap_pc_i64 s[30:31], s[4:5]\ns_mov_b64 s[30:31], s[40:41]"
+@pytest.mark.parametrize(("pair", "jumps"), [("s[48:49]", 2), ("s[40:41]", 4)])
+def test_call_hinders_its_own_function_only_if_the_link_is_in_a_pair_that_is_not_saved(pair, jumps):
+    call = f"s_mov_b64 {pair}, s[30:31]\ns_swap_pc_i64 s[30:31], s[4:5]\ns_mov_b64 s[30:31], {pair}"
     source = f"s_endpgm\n.function f\n{call}\n{SITE}\n{SITE}\n{RETURN}"
-    assert len(checked(build(source), addresses(source)["f"])[1].jumps) == 2
+    assert len(checked(build(source), addresses(source)["f"])[1].jumps) == jumps
 
 
 def test_computed_jump_makes_each_instruction_of_its_function_an_entry_point():
