@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from hotswap.emulator.semantics.memory.transfers import Addresses, Bytes, highest
-from hotswap.emulator.wave import POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, Fault
+from hotswap.emulator.wave import I64, POISON, SCRATCH_LANE_SHIFT, SHARED_BASE, U8, Fault
 from hotswap.errors import BadInput
 from hotswap.isa.hardware import LANES
 
@@ -16,11 +16,22 @@ _SLOT_SHIFT = 36
 _SLOT_MASK = (1 << SCRATCH_LANE_SHIFT - _SLOT_SHIFT) - 1
 _MIDDLE = 1 << _SLOT_SHIFT - 1
 _FIRST_SLOT = (SHARED_BASE >> _SLOT_SHIFT) + 1
-_INDEX, _BYTE = np.dtype(np.int64), np.dtype(np.uint8)
 
 
 def poisoned(size: int) -> Bytes:
     return np.full(-(-size // 4), POISON, np.uint32).view(np.uint8)[:size]
+
+
+class _Items(dict[int, NDArray[Any]]):
+    """By size, the item of that many bytes at every offset. NumPy gathers items much faster than rows."""
+
+    def __init__(self, data: Bytes) -> None:
+        self._data = data
+
+    def __missing__(self, size: int) -> NDArray[Any]:
+        rows = sliding_window_view(self._data, size, writeable=self._data.flags.writeable)
+        items = self[size] = rows.view(f"V{size}")[:, 0]
+        return items
 
 
 class Region:
@@ -28,35 +39,29 @@ class Region:
 
     def __init__(self, name: str, data: Bytes, base: int = 0) -> None:
         self.name, self.data, self.base = name, data, base
-        self._windows: dict[int, NDArray[Any]] = {}
+        self._base = np.array(base, np.uint64)
+        self._items = _Items(data)
 
     def read(self, addresses: Addresses, size: int) -> Bytes:
         offsets = self._offsets(addresses, size, "read")
-        return self._items(size)[offsets.view(_INDEX)].view(_BYTE).reshape(len(offsets), size)
+        return self._items[size][offsets.view(I64)][:, None].view(U8)
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         offsets = self._offsets(addresses, data.shape[1], "write")
         if not self.data.flags.writeable:
             raise Fault(f"a write to {self.name}, which is read-only")
-        items = self._items(data.shape[1])
-        items[offsets.view(_INDEX)] = np.ascontiguousarray(data).view(items.dtype)[:, 0]
+        items = self._items[data.shape[1]]
+        items[offsets.view(I64)] = np.ascontiguousarray(data).view(items.dtype)[:, 0]
 
     def _offsets(self, addresses: Addresses, size: int, access: str) -> Addresses:
-        offsets = addresses - np.uint64(self.base) if self.base else addresses
+        offsets = addresses - self._base if self.base else addresses
         self._check(offsets, size, len(self.data), access)
         return offsets
 
     def _check(self, offsets: Addresses, size: int, limit: int, access: str) -> None:
-        if highest(offsets) + size > limit:
+        if offsets.item(offsets.argmax()) + size > limit:
             offset = offsets.view(np.int64)[offsets.argmax()]
             raise Fault(f"a {size}-byte {access} at offset {offset} of {self.name}, which has {limit} bytes")
-
-    def _items(self, size: int) -> NDArray[Any]:
-        """An item of `size` bytes at every offset. NumPy gathers items much faster than rows."""
-        if size not in self._windows:
-            rows = sliding_window_view(self.data, size, writeable=self.data.flags.writeable)
-            self._windows[size] = rows.view(f"V{size}")[:, 0]
-        return self._windows[size]
 
 
 class Scratch(Region):

@@ -18,6 +18,7 @@ class FloatFormat:
         facts = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
         self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.code_type = np.dtype(f"u{self.dtype.itemsize}")
+        self._is_numpys = self.dtype.type in (np.float16, np.float32, np.float64)
         self.bits = int(facts.bits)
         self.fraction_bits = int(facts.nmant)
         self.lowest_exponent = int(facts.minexp)
@@ -41,7 +42,7 @@ class FloatFormat:
         """Round to nearest even. With `saturate`, a finite value never overflows."""
         if saturate:
             values = np.where(np.isinf(values), values, np.clip(values, -self.largest, self.largest))
-        if self.dtype.type not in (np.float16, np.float32, np.float64):
+        if not self._is_numpys:
             # ml_dtypes converts by way of float32, which would round twice.
             step = self.step(values)
             values = np.rint(values / step) * step

@@ -27,6 +27,9 @@ SRC_FLAT_SCRATCH_BASE_LO, SRC_FLAT_SCRATCH_BASE_HI, SRC_SHARED_BASE, SRC_SHARED_
 SHARED_BASE = 0xFFFE << 32  # where LDS appears among flat addresses
 SCRATCH_LANE_SHIFT = 52  # a flat address in scratch memory holds the lane's number from this bit up
 
+# NumPy takes these faster than the types that they stand for.
+U8, U32, U64, I32, I64 = map(np.dtype, ("u1", "u4", "u8", "i4", "i8"))
+
 _LANE_BITS = np.uint32(1) << np.arange(LANES, dtype=np.uint32)
 EVERY_LANE = np.ones(LANES, np.bool_)  # what `lanes_of` gives for a full mask, so `is` can tell
 EVERY_LANE.flags.writeable = False
@@ -167,4 +170,9 @@ def do_nothing(wave: Wave) -> None:
 
 
 def mask_of(lanes: NDArray[np.bool_]) -> int:
-    return int(_LANE_BITS.dot(lanes))
+    return _mask_of_flags(lanes.tobytes())
+
+
+@lru_cache(maxsize=1 << 10)
+def _mask_of_flags(flags: bytes) -> int:
+    return int(_LANE_BITS.dot(np.frombuffer(flags, np.bool_)))

@@ -1,6 +1,7 @@
 """A wave of a running kernel, with every check that comes before an instruction."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from hotswap.emulator.checks.a0 import A0
 from hotswap.emulator.checks.counters import Counters, Operation
@@ -101,7 +102,10 @@ class RunningWave(Wave):
         operation = self._operation or Operation()
         operation.finish = finish
         self._counters.add(counter, operation)
-        self._workgroup.expect_arrival(signals, operation, lambda: self._counters.finish(counter, operation))
+        if signals:
+            self._workgroup.expect_arrival(
+                signals, operation, partial(self._counters.finish, counter, operation)
+            )
 
     def signal_barrier(self) -> bool:
         self._lds_view.reach_barrier()

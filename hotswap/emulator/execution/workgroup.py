@@ -60,7 +60,7 @@ class Workgroup:
     def __init__(self, wave_count: int, lds_bytes: int, place: Place, cluster_barrier: Barrier) -> None:
         self.barrier, self.cluster_barrier = Barrier(range(wave_count)), cluster_barrier
         self.is_in_cluster, self._rank = place.shape != NO_CLUSTER, place.rank
-        self._arrivals: list[Arrival] = []
+        self.arrivals: list[Arrival] = []
         self.lds = Region("LDS", poisoned(lds_bytes))
         self.late_accesses: list[Access] = []  # those that were in flight when their wave reached a barrier
 
@@ -77,16 +77,13 @@ class Workgroup:
     def expect_arrival(
         self, barriers: Sequence[int], operation: Operation, finish: Callable[[], None]
     ) -> None:
-        if barriers:
-            self._arrivals.append(Arrival(frozenset(barriers), operation, finish))
+        self.arrivals.append(Arrival(frozenset(barriers), operation, finish))
 
     def poll(self, addresses: Addresses) -> None:
         """A read of an LDS barrier lets the oldest copy that signals it land, for the next read to see."""
-        if not self._arrivals:
-            return
-        self._arrivals = [arrival for arrival in self._arrivals if not arrival.operation.is_done]
+        self.arrivals = [arrival for arrival in self.arrivals if not arrival.operation.is_done]
         polled = set((addresses - addresses % BARRIER_BYTES).tolist())
-        if oldest := next((arrival for arrival in self._arrivals if arrival.barriers & polled), None):
+        if oldest := next((arrival for arrival in self.arrivals if arrival.barriers & polled), None):
             oldest.finish()
 
 
@@ -101,7 +98,7 @@ class LdsView:
     def read(self, addresses: Addresses, size: int) -> Bytes:
         self._note(addresses, size, is_write=False)
         data = self._workgroup.lds.read(addresses, size)
-        if self.operation:
+        if self.operation and self._workgroup.arrivals:
             self._workgroup.poll(addresses)
         return data
 

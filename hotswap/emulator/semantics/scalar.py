@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hotswap.emulator.semantics import control, scalar_float
 from hotswap.emulator.semantics.lookup import Action, applied
 from hotswap.emulator.wave import WORD, NotModelled, Wave, signed
-from hotswap.isa import EXEC_LO, M0, NULL, Instruction, Literal, Operand, Sgpr
+from hotswap.isa import EXEC_LO, M0, NULL, Constant, Instruction, Literal, Operand, Sgpr
 from hotswap.isa.hardware import VCC
 
 Function = Callable[..., int]
@@ -138,6 +138,9 @@ def prepare(instruction: Instruction) -> Action | None:
 def _reader(operand: Operand, width: int, signed_bits: int) -> Callable[[Wave], int]:
     if isinstance(operand, int):
         return lambda _: signed(operand, 16)
+    if isinstance(operand, Constant) and isinstance(operand.value, int) and not signed_bits:
+        value = operand.value & (1 << 32 * width) - 1
+        return lambda _: value
     if not signed_bits:
         if isinstance(operand, Sgpr) and operand.count == 1 and operand != NULL:
             index = operand.index

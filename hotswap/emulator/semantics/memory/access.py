@@ -9,7 +9,7 @@ from hotswap.emulator.semantics.memory import lds, tensor
 from hotswap.emulator.semantics.memory.addressing import ADDRESS_MASK, Buffer, locator
 from hotswap.emulator.semantics.memory.atomics import atomic
 from hotswap.emulator.semantics.memory.transfers import active_lanes, data_type, load, read_register, store
-from hotswap.emulator.wave import Memory, Wave, do_nothing
+from hotswap.emulator.wave import U64, Memory, Wave, do_nothing
 from hotswap.isa import Format, Instruction, Unit, Vgpr
 
 TH_ATOMIC_RETURN = 1
@@ -69,7 +69,7 @@ def _asynchronous_copy(instruction: Instruction) -> Action:
 
     def run(wave: Wave) -> None:
         lanes = active_lanes(wave)
-        local = (read_register(wave, register, lanes) + offset).astype(np.uint64)
+        local = (read_register(wave, register, lanes) + offset).astype(U64)
         if is_load and lds.may_be_masked(local):
             wanted = ~lds.is_masked(local)
             lanes, local = lanes[wanted], local[wanted]

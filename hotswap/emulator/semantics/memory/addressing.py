@@ -13,10 +13,13 @@ from hotswap.emulator.semantics.memory.transfers import (
     read_registers,
 )
 from hotswap.emulator.wave import (
+    I32,
+    I64,
     SCRATCH_LANE_SHIFT,
     SHARED_BASE,
     SRC_FLAT_SCRATCH_BASE_LO,
     SRC_SHARED_BASE,
+    U64,
     WORD,
     Memory,
     NotModelled,
@@ -100,10 +103,10 @@ def locator(instruction: Instruction) -> Locate:
         elif not isinstance(vector, Vgpr):
             own = 0 * lanes
         elif vector.count == 2:
-            own = read_registers(wave, vector, lanes).view(np.int64)[:, 0]
+            own = read_registers(wave, vector, lanes).view(U64)[:, 0]
         else:
-            own = read_register(wave, vector.index, lanes).view(np.int32).astype(np.int64) * scale
-        addresses = own.astype(np.uint64)
+            own = read_register(wave, vector.index, lanes).view(I32).astype(I64) * scale
+        addresses = own.astype(U64)
         if shared := wave.read_scalar(base) + offset & ADDRESS_MASK:
             addresses += np.uint64(shared)
         if is_scratch:

@@ -22,7 +22,7 @@ from hotswap.emulator.semantics.memory.transfers import (
     store,
     write_registers,
 )
-from hotswap.emulator.wave import Wave, do_nothing
+from hotswap.emulator.wave import U64, Wave, do_nothing
 from hotswap.isa import M0, Instruction
 from hotswap.isa.hardware import LANES, LARGEST_LDS
 
@@ -72,7 +72,7 @@ def _pair_offsets(instruction: Instruction) -> tuple[int, int]:
 
 def _addresses(wave: Wave, register: int, lanes: Lanes, offset: int) -> Addresses:
     words = read_register(wave, register, lanes)
-    return (words + _as_word(offset) if offset else words).astype(np.uint64)
+    return (words + _as_word(offset) if offset else words).astype(U64)
 
 
 @lru_cache(maxsize=1 << 10)
@@ -111,7 +111,7 @@ def _two_addresses(instruction: Instruction) -> Action:
             else:
                 wave.lds.write(addresses, read_registers(wave, sources[half], lanes))
         if target:
-            write_registers(wave, target, lanes, np.hstack(old))
+            write_registers(wave, target, lanes, np.concatenate(old, axis=1))
 
     return run
 

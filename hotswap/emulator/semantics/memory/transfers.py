@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotswap.emulator.semantics.lookup import Action
-from hotswap.emulator.wave import Memory, NotModelled, Wave, lanes_of
+from hotswap.emulator.wave import U8, U32, Memory, NotModelled, Wave, lanes_of
 from hotswap.isa import EXEC_LO, Vgpr
 from hotswap.isa.hardware import LANES
 
@@ -50,11 +50,11 @@ def read_register(wave: Wave, index: int, lanes: Lanes) -> NDArray[np.uint32]:
 def read_registers(wave: Wave, registers: Vgpr, lanes: Lanes) -> Bytes:
     """A copy, with a row of bytes for each lane."""
     rows = wave.vgprs[registers.index : registers.index + registers.count].T.copy()
-    return (rows if len(lanes) == LANES else rows.take(lanes, axis=0)).view(np.uint8)
+    return (rows if len(lanes) == LANES else rows.take(lanes, axis=0)).view(U8)
 
 
 def write_registers(wave: Wave, registers: Vgpr, lanes: Lanes, data: Bytes) -> None:
-    words = np.ascontiguousarray(data).view(np.uint32)
+    words = np.ascontiguousarray(data).view(U32)
     rows = slice(registers.index, registers.index + registers.count)
     wave.vgprs[rows if len(lanes) == LANES else (rows, lanes)] = words.T
 

@@ -25,7 +25,7 @@ from hotswap.emulator.semantics.vector.operands import (
 )
 from hotswap.emulator.semantics.vector.rounding import function_under
 from hotswap.emulator.semantics.vector.table import Operation
-from hotswap.emulator.wave import Wave, lanes_of, mask_of
+from hotswap.emulator.wave import EVERY_LANE, Wave, lanes_of, mask_of
 from hotswap.isa import EXEC_LO, VCC_LO, Instruction, Operand, Sgpr, Vgpr
 
 _OPERATIONS = integer.OPERATIONS | floating.OPERATIONS | conversions.OPERATIONS
@@ -185,7 +185,7 @@ class _Binder:
     def _result(self, destination: Operand, kind: str, upper: int) -> tuple[Converter, Writer]:
         convert = result_converter(self.modifiers, kind)
         if kind == "mask":
-            return convert, lambda wave, flags, lanes: wave.write_scalar(destination, mask_of(flags & lanes))
+            return convert, partial(_write_mask, destination)
         if self.name.startswith("v_s_"):
             return convert, lambda wave, codes, lanes: wave.write_scalar(destination, int(codes[0]))
         return convert, register_writer(destination, kind, upper)
@@ -224,6 +224,10 @@ class _Binder:
 
 def _read_mask(operand: Operand, wave: Wave) -> Array:
     return lanes_of(wave.read_scalar(operand))
+
+
+def _write_mask(destination: Operand, wave: Wave, flags: Array, lanes: Array) -> None:
+    wave.write_scalar(destination, mask_of(flags if lanes is EVERY_LANE else flags & lanes))
 
 
 def _packed_f32_half(operand: Operand, upper: int) -> Reader:

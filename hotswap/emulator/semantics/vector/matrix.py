@@ -1,5 +1,6 @@
 """Dense WMMA: D = A @ B + C, summed in float64 and rounded once."""
 
+import math
 import re
 from collections.abc import Callable
 
@@ -150,8 +151,9 @@ def _float_rounding(format: FloatFormat) -> Rounding:
     def rounded(wave: Wave, sums: Array) -> Array:
         if format is F16 and saturates(wave):
             sums = np.clip(sums, -F16.largest, F16.largest)
-        # Which NaN a sum yields depends on the host's order of summation.
-        np.putmask(sums, np.isnan(sums), np.nan)
+        # Which NaN a sum yields depends on the host's order of summation. `argmax` finds any NaN.
+        if math.isnan(sums.item(sums.argmax())):
+            sums[np.isnan(sums)] = np.nan
         return format.encode(sums)
 
     return rounded

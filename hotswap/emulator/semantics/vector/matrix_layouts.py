@@ -29,15 +29,20 @@ class FactorLayout:
         self._unit = np.dtype(f"u{max(bits // 8, 1)}")
         first = _addresses(lane, bit)
         self._first = first // (8 * self._unit.itemsize)
+        # The elements of a word are neighbours in the matrix too, unless they have 6 bits.
+        self._words = (first // 32)[:, :: 32 // bits].copy()
         self._last = _addresses(lane, bit + bits - 1) // 8
         self._shift = (first % 8).astype(np.uint8)
 
     def codes(self, registers: Array) -> Array:
+        if self._bits >= 8:
+            words: Array = registers.take(self._words)
+            return words.view(self._unit)
         units = registers.view(self._unit)
         codes = units.take(self._first)
         if self._bits == 6:  # these straddle bytes, and registers too
             codes = codes | units.take(self._last).astype(np.uint16) << 8
-        return codes >> self._shift & (1 << self._bits) - 1 if self._bits < 8 else codes
+        return codes >> self._shift & (1 << self._bits) - 1
 
 
 class AccumulatorLayout:

@@ -17,7 +17,7 @@ import numpy as np
 
 from hotswap.emulator.number_formats import BF16, F16, F32, F64, FLOATS, Array, FloatFormat
 from hotswap.emulator.semantics.vector.rounding import directed, rounding_of
-from hotswap.emulator.wave import EVERY_LANE, FP16_OVFL, WORD, NotModelled, Wave, signed
+from hotswap.emulator.wave import EVERY_LANE, FP16_OVFL, I32, I64, U32, U64, WORD, NotModelled, Wave, signed
 from hotswap.isa import Constant, Instruction, Literal, Operand, Sgpr, Vgpr
 from hotswap.isa.hardware import HW_REG_WAVE_MODE, LANES
 
@@ -25,7 +25,6 @@ Reader = Callable[[Wave], Array]
 Converter = Callable[[Wave, Array], Array]
 Writer = Callable[[Wave, Array, Array], None]  # the values, then a flag for each lane to write
 
-_INT32, _INT64, _UINT64 = map(np.dtype, (np.int32, np.int64, np.uint64))
 _KEEP_INPUT_DENORMALS, _KEEP_OUTPUT_DENORMALS = 1, 2
 _OUTPUT_FACTORS = (1.0, 2.0, 4.0, 0.5)
 
@@ -71,7 +70,7 @@ def inline_bits(value: float, format: FloatFormat) -> int:
 
 
 def register_reader(operand: Operand, kind: str) -> Reader:
-    """All the bits of a source: uint64 for a 64-bit kind, otherwise uint32. The result may be a view."""
+    """All the bits of a source: uint64 for a 64-bit kind, otherwise uint32. The latter may be a view."""
     if kind == "words":
         if not isinstance(operand, Vgpr):
             raise NotModelled("a scalar where VGPRs are needed")
@@ -81,7 +80,7 @@ def register_reader(operand: Operand, kind: str) -> Reader:
     if isinstance(operand, Vgpr):
         index = operand.index
         if wide:
-            return lambda wave: wave.vgprs[index : index + 2].T.copy().view(_UINT64)[:, 0]
+            return lambda wave: wave.vgprs[index : index + 2].T.copy().view(U64)[:, 0]
         return lambda wave: wave.vgprs[index]
     if isinstance(operand, Literal):
         value = operand.value
@@ -104,14 +103,16 @@ def _in_every_lane(value: int, dtype: type) -> Array:
 
 
 def word_reader(operand: Operand, kind: str) -> Reader | None:
-    """The same as `value_reader` in fewer steps, for a usual 32-bit integer source without modifiers."""
+    """The same as `value_reader` in fewer steps, for a usual integer source without modifiers."""
+    if kind == "u64" and isinstance(operand, Vgpr):
+        return register_reader(operand, kind)
     if kind not in ("u32", "b32", "i32"):
         return None
     if isinstance(operand, Vgpr):
         index = operand.index
         if kind == "i32":
-            return lambda wave: wave.vgprs[index].view(_INT32).astype(_INT64)
-        return lambda wave: wave.vgprs[index].astype(_INT64)
+            return lambda wave: wave.vgprs[index].view(I32).astype(I64)
+        return lambda wave: wave.vgprs[index].astype(I64)
     understood: Callable[[int], int] = signed if kind == "i32" else int
     if isinstance(operand, Sgpr) and operand.count == 1:
         return lambda wave: _in_every_lane(understood(wave.read_scalar(operand)), np.int64)
@@ -145,7 +146,7 @@ def value_reader(
         return read
     if kind in ("i16", "i24", "i32"):
         return lambda wave: (codes(wave).astype(np.int64) ^ sign) - sign
-    dtype = _UINT64 if kind in ("u64", "b64") else _INT64
+    dtype = U64 if kind in ("u64", "b64") else I64
     return lambda wave: codes(wave).astype(dtype)
 
 
@@ -209,11 +210,11 @@ def register_writer(operand: Operand, kind: str, upper: int = 0) -> Writer:
         np.copyto(wave.vgprs[index].view(np.uint16)[bool(upper) :: 2], codes, "unsafe", lanes)
 
     def write_pair(wave: Wave, codes: Array, lanes: Array) -> None:
+        words = codes.astype(U64).view(U32).reshape(-1, 2).T
         if lanes is EVERY_LANE:
-            wave.vgprs[index], wave.vgprs[index + 1] = codes, codes >> 32
+            wave.vgprs[index : index + 2] = words
         else:
-            np.copyto(wave.vgprs[index], codes, "unsafe", lanes)
-            np.copyto(wave.vgprs[index + 1], codes >> 32, "unsafe", lanes)
+            np.copyto(wave.vgprs[index : index + 2], words, where=lanes)
 
     if kind == "words":
         return write_words
