@@ -12,6 +12,7 @@ from hotswap.isa import (
     READ,
     UNITS,
     WRITE,
+    Code,
     Format,
     Unit,
     opcode_mask,
@@ -26,6 +27,7 @@ from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.arrays import Flags, Indices, ranges
 
 LONGEST_LATENCY = 16  # of a result in a register: a producer further back than this holds nothing up
+PIECE = 1 << 12  # steps
 COUNT_MASK, VA_VDST_SHIFT, NO_VA_VDST_WAIT = 0x3F, 12, 15
 
 
@@ -111,12 +113,21 @@ def _scalar_producers(program: Program, run: Indices, latencies: Indices) -> Ind
 
 
 def _vector_producers(program: Program, run: Indices, latencies: Indices) -> Indices:
-    operands = vector_operands(program.code, run)
+    """A piece at a time, with the steps that lead up to it, so that the arrays stay within the cache."""
+    producers, modes = np.zeros(len(run), np.int32), program.modes.before(run)
+    for first in range(0, len(run), PIECE):
+        piece = slice(max(first - LONGEST_LATENCY, 0), first + PIECE)
+        producers[piece] |= _producers_within(program.code, run[piece], modes[piece], latencies[piece])
+    return producers
+
+
+def _producers_within(code: Code, run: Indices, modes: Indices, latencies: Indices) -> Indices:
+    operands = vector_operands(code, run)
     used = np.flatnonzero(operands.count)
     first, count, role, access = (column.ravel()[used].astype(np.int64) for column in operands)
     places = used // operands.count.shape[1]
     # Where paths disagree on the bank mode, its highest possibility stands for all.
-    banks = (program.modes.before(run)[places] & 0xFF) >> 2 * role & 3
+    banks = (modes[places] & 0xFF) >> 2 * role & 3
     first += VGPR_BANK * banks
 
     # Each use of a register becomes one number, such that sorting puts a read directly after the write
