@@ -44,7 +44,8 @@ class Region:
 
     def read(self, addresses: Addresses, size: int) -> Bytes:
         offsets = self._offsets(addresses, size, "read")
-        return self._items[size][offsets.view(I64)][:, None].view(U8)
+        rows: Bytes = self._items[size][offsets.view(I64)][:, None].view(U8)
+        return rows
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         offsets = self._offsets(addresses, data.shape[1], "write")
