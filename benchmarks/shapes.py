@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from generated import MODE_WRITE, function, kernel, many_functions, many_kernels, many_sites
 
+from hotswap.isa.hardware import S_CODE_END
+
 SITE = "ds_load_2addr_b32 v[2:3], v100 offset1:1\ns_wait_dscnt 0"
 WMMA = "v_wmma_f32_16x16x128_fp8_fp8 v[{0}:{0}+7], v[64:79], v[80:95], v[{0}:{0}+7]"
 E5M3 = "v_cvt_f32_fp8_e64 v1, v2 clamp"
@@ -46,6 +48,11 @@ def _wmmas(count: int) -> Iterator[str]:
 
 def behind_branches(code: str) -> Callable[[int], list[str]]:
     return lambda count: _kernel(*[_guarded(code)] * count)
+
+
+def far_sites(count: int) -> list[str]:
+    """None can reach the end of the code with a branch, so trampolines take one route at any size."""
+    return [*many_sites(count), f".text\n.fill {BRANCH_REACH}, 4, {S_CODE_END}"]
 
 
 def wmmas(count: int) -> list[str]:
@@ -168,7 +175,7 @@ SHAPES = {
     "kernels": Shape(many_kernels, 1000),
     "sites": Shape(many_sites, 1500),
     "functions": Shape(many_functions, 150),
-    "trampolines": Shape(many_sites, 1000, ("--placement", "trampoline")),
+    "trampolines": Shape(far_sites, 700, ("--placement", "trampoline")),
     "wmmas": Shape(wmmas, 1000),
     "wmmas-banks": Shape(wmmas_with_banks, 700),
     "wmmas-expert": Shape(wmmas_in_expert_mode, 400),
@@ -176,7 +183,7 @@ SHAPES = {
     "deep-scratch": Shape(deep_calls_with_scratch, 100),
     "shared-callees": Shape(shared_callees, 100),
     "indirect-calls": Shape(indirect_calls, 250),
-    "tail-calls": Shape(tail_calls, 100),
+    "tail-calls": Shape(tail_calls, 200),
     "kernel-scratch": Shape(kernels_with_scratch, 100),
     "tensor-loads": Shape(behind_branches(TENSOR_LOAD), 1000),
     "e5m3": Shape(behind_branches(E5M3), 500),
