@@ -36,8 +36,8 @@ class FactorLayout:
 
     def codes(self, registers: Array) -> Array:
         if self._bits >= 8:
-            words: Array = registers.take(self._words)
-            return words.view(self._unit)
+            elements: Array = registers.take(self._words).view(self._unit)
+            return elements
         units = registers.view(self._unit)
         codes = units.take(self._first)
         if self._bits == 6:  # these straddle bytes, and registers too
