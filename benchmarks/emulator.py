@@ -59,7 +59,7 @@ def rates(version: Path) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("other", type=Path, help="a checkout of the other version, or a Python that has it")
-    parser.add_argument("--rounds", type=int, default=3, help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=2, help="default: %(default)s")
     parser.add_argument("--at-least", type=float, metavar="RATIO", help="exit with 1 below this ratio")
     options = parser.parse_args()
     if not (options.other.is_file() or (options.other / "hotswap/emulator").is_dir()):

@@ -39,10 +39,11 @@ class FactorLayout:
             elements: Array = registers.take(self._words).view(self._unit)
             return elements
         units = registers.view(self._unit)
-        codes = units.take(self._first)
+        codes: Array = units.take(self._first)
         if self._bits == 6:  # these straddle bytes, and registers too
             codes = codes | units.take(self._last).astype(np.uint16) << 8
-        return codes >> self._shift & (1 << self._bits) - 1
+        codes = codes >> self._shift & (1 << self._bits) - 1
+        return codes
 
 
 class AccumulatorLayout:
