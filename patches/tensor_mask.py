@@ -18,7 +18,7 @@ def clear(site: Site) -> list[Instruction] | None:
         raise Refusal("descriptor group 1 must lie within s0 to s105")
     mask = group.part(0)
     clearing = op.s_pack_hh_b32_b16(mask, 0, mask)
-    if list(site.preceding(1)) == [clearing]:
+    if site.follows(clearing):
         return None
     if any(mask.overlaps(load[name]) for name in ("vaddr0", "vaddr2", "vaddr3")):
         raise Refusal("the register that holds the mask is also part of another descriptor group")

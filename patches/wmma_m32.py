@@ -1,8 +1,9 @@
 """A0 has no 32x16 f4 WMMA. Its two halves of 16 rows are independent, so computing them apart is exact."""
 
 from hotswap.plugin import Constant, Instruction, Site, Vgpr, op, rule
+from hotswap.rewriter.rule import Shortcut
 
-from . import matrix
+from . import flat_scratch_base, matrix, scale_src2, scaled_words
 
 BOTH_FP4 = dict.fromkeys(matrix.FORMATS, matrix.FP4)
 
@@ -63,3 +64,13 @@ def _in_safe_order(site: Site, halves: list[Instruction]) -> list[Instruction]:
 
 def _clobbers(earlier: Instruction, later: Instruction) -> bool:
     return any(map(earlier.vgpr("vdst").overlaps, later.operands[1:]))
+
+
+split_scaled = split_scaled._replace(
+    shortcut=Shortcut(
+        split_scaled.patch,
+        scaled_words.split_scaled,
+        in_any_mode=True,
+        bystanders=(scale_src2.name_v0.patch, flat_scratch_base.read_as_scalar.patch),
+    )
+)

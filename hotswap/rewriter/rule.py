@@ -30,6 +30,9 @@ class Site(Protocol):
     def preceding(self, count: int) -> Sequence[Instruction]:
         """Up to `count` instructions that always run just before this one, nearest first."""
 
+    def follows(self, instruction: Instruction) -> bool:
+        """Whether `preceding(1)` is that instruction. Quicker, since more sites share the answer."""
+
     def is_live(self, register: Sgpr) -> bool:
         """Whether anything after the instruction may read the value that the register has then."""
 
@@ -66,12 +69,14 @@ class StreamPass(NamedTuple):
 class Shortcut(NamedTuple):
     """What `patch` makes of the usual forms of a very common instruction, worked out on its words alone.
 
-    It serves under the policy `compiler`, in bank mode 0 and outside expert mode. `run` gives the
-    replacement's opcode ids and its words, or None to leave the site to the patch.
+    It serves under the policy `compiler` and, unless `in_any_mode`, only in bank mode 0 and outside expert
+    mode. `run` gives the replacement's opcode ids and its words, or None to leave the site to the patch.
     """
 
     patch: Patch | None
     run: Callable[[tuple[int, ...]], tuple[tuple[int, ...], tuple[int, ...]] | None]
+    in_any_mode: bool = False
+    bystanders: tuple[Patch | None, ...] = ()  # they leave those forms and their replacements alone
 
 
 class _Rule(NamedTuple):

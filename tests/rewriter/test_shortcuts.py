@@ -7,7 +7,10 @@ import pytest
 from hotswap.elf import CodeObject
 from hotswap.isa import OPCODE_NAMES, encode, op
 from hotswap.options import Options
+from hotswap.patches import RULES
 from hotswap.patches.ds_2addr import split
+from hotswap.patches.scale_src2 import name_v0
+from hotswap.patches.wmma_m32 import split_scaled
 from hotswap.plugin import rule
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.patching.memo import Patcher
@@ -54,3 +57,47 @@ def test_another_rule_still_sees_the_original_and_the_halves(opcodes):
 def test_a_rule_with_another_patch_does_not_take_the_shortcut():
     [outcome] = outcomes([(DS | LOADS[0] << 18 | 0x100, 4)], split._replace(patch=lambda site: [op.s_nop(1)]))
     assert outcome.words[0] == encode(op.s_nop(1))[0]
+
+
+def random_scaled_wmma(chance):
+    d, a, b, a_scale, b_scale = (
+        256 + chance.choice([chance.randrange(256), 240, 242, *range(0, 256, 6)]) for _ in range(5)
+    )
+    c = chance.choice([d, d, 128, a])
+    prefix = chance.choice([0xCC350000, 0xCC3A0000]) | chance.randrange(4) << 8
+    scales = a_scale | b_scale << 9 | 256 << 18 | chance.randrange(2) << 27 | chance.randrange(4) << 29
+    words = [
+        prefix,
+        scales,
+        chance.choice([0xCC880000, 0xCC884000]) | d - 256,
+        0x18000000 | a | b << 9 | c << 18,
+    ]
+    words[0] |= chance.randrange(4) << 13  # the hints of reuse
+    if chance.random() < 0.4:  # 16 rows in any formats, whose unused source names s0
+        words[1:] = scales ^ 256 << 18, 0xCC330000 | d - 256, a | b << 9 | c << 18
+        words[2] |= chance.randrange(6) << 11 | chance.choice([0, 0, 1]) << 14
+        words[3] |= chance.choice([0, 0, 1, 2, 3]) << 27
+    if chance.random() < 0.3:
+        word = chance.randrange(4)
+        words[word] ^= 1 << chance.randrange(32 if word % 2 else 16)
+    return tuple(words)
+
+
+@pytest.mark.parametrize("mode", [0, 0x1B, 0xF2, 0xFF])
+@pytest.mark.parametrize(("scheduling", "every_rule"), [(0, False), (2, False), (2, True)])
+def test_the_shortcut_of_the_scaled_wmma_agrees_with_all_patches(mode, scheduling, every_rule):
+    chance = random.Random(mode + scheduling)
+    wmmas = [random_scaled_wmma(chance) for _ in range(160)]
+    assert sum(bool(split_scaled.shortcut.run(words)) for words in wmmas) > 15
+    assert sum(bool(name_v0.shortcut.run(words)) for words in wmmas) > 15
+    start = [encode(op.s_set_vgpr_msb(mode))]
+    if scheduling:
+        start.append((0xB980081A, scheduling))  # s_setreg_imm32_b32 hwreg(HW_REG_WAVE_SCHED_MODE, 0, 2)
+    lines = [".long " + ", ".join(map(hex, words)) for words in start + wmmas]
+    program = Program(CodeObject(kernel(lines)))
+    chosen = tuple(each for each in RULES if each.default or every_rule)
+    quick, plain = (
+        Patcher(rules, Options()).run(program)
+        for rules in (chosen, tuple(each._replace(shortcut=None) for each in chosen))
+    )
+    assert [quick.outcomes[kind] for kind in quick.kinds] == [plain.outcomes[kind] for kind in plain.kinds]

@@ -1,11 +1,16 @@
 """What a site's surroundings can be asked, besides scratch. Answers differ between sites that look alike."""
 
+from hotswap.isa import Instruction, decode
 from hotswap.rewriter.analysis.program import Program
 from hotswap.rewriter.analysis.sgpr_liveness import TRACKED
 
 
 def preceding(program: Program, index: int, count: int) -> tuple[tuple[int, ...], ...]:
     return program.paths.preceding(index, count)
+
+
+def follows(program: Program, index: int, instruction: Instruction, mode: int) -> bool:
+    return [decode(words, mode) for words in preceding(program, index, 1)] == [instruction]
 
 
 def is_live(program: Program, index: int, registers: int) -> bool:

@@ -52,15 +52,27 @@ class Rules:
     def matching(self, instruction: Instruction) -> list[Rule]:
         return self._matching(instruction.opcode.id)
 
-    def by_shortcut(self, opcode: int, words: tuple[int, ...]) -> Outcome | None:
+    def by_shortcut(self, opcode: int, words: tuple[int, ...], is_plain: bool) -> Outcome | None:
         """A shortcut holds only where no other rule has a say in the instruction or in its replacement."""
-        rule, *others = self._matching(opcode)
-        if others or not rule.shortcut or rule.shortcut.patch is not rule.patch:
+        for rule in self._matching(opcode):
+            if outcome := self._shortcut_of(rule, opcode, words, is_plain):
+                return outcome
+        return None
+
+    def _shortcut_of(self, rule: Rule, opcode: int, words: tuple[int, ...], is_plain: bool) -> Outcome | None:
+        if not (shortcut := rule.shortcut) or shortcut.patch is not rule.patch:
             return None
-        if self.options.policy != "compiler" or not (found := rule.shortcut.run(words)):
+        if self.options.policy != "compiler" or not (is_plain or shortcut.in_any_mode):
+            return None
+        if not (found := shortcut.run(words)):
             return None
         opcodes, words = found
-        return None if any(map(self._matching, opcodes)) else Outcome((rule.name,), words, opcodes=opcodes)
+        others = [other for other in self._matching(opcode) if other is not rule]
+        for generated in opcodes:
+            others += self._matching(generated)
+        if any(other.patch not in shortcut.bystanders for other in others):
+            return None
+        return Outcome((rule.name,), words, opcodes=opcodes)
 
     def _matching(self, opcode: int) -> list[Rule]:
         if opcode not in self._by_opcode:
@@ -142,6 +154,11 @@ class _Attempt:
             earlier = self._visit.ask(queries.preceding, count - len(found))
             found += [decode(words, self._mode) for words in earlier]
         return found
+
+    def follows(self, instruction: Instruction) -> bool:
+        if self._emitted:
+            return self._emitted[-1] == instruction
+        return self._visit.ask(queries.follows, instruction, self._mode)
 
     def is_live(self, register: Sgpr) -> bool:
         return self._is_live(register.mask)

@@ -63,8 +63,8 @@ class Patcher:
         for row in [row for row, step in enumerate(steps) if type(step) is not Outcome]:
             index, key = sites.item(row), keys[row]
             step = self._recall(program, index, key)
-            if not step and is_plain.item(row):
-                step = self._take_shortcut(program, index, key)
+            if not step:
+                step = self._take_shortcut(program, index, key, is_plain.item(row))
             steps[row] = step or self._work_out(
                 key, Visit(self._rules, program, index, modes.item(row), is_expert.item(row))
             )
@@ -99,8 +99,9 @@ class Patcher:
             step = self._memo.get(path)
         return step
 
-    def _take_shortcut(self, program: Program, index: int, root: bytes) -> Outcome | None:
-        if outcome := self._rules.by_shortcut(program.code.opcodes.item(index), program.code.words_of(index)):
+    def _take_shortcut(self, program: Program, index: int, root: bytes, is_plain: bool) -> Outcome | None:
+        code = program.code
+        if outcome := self._rules.by_shortcut(code.opcodes.item(index), code.words_of(index), is_plain):
             self._memo[root] = outcome
         return outcome
 
