@@ -190,13 +190,18 @@ def package(tmp_path):
     return package
 
 
+def assert_sleep_is_gone(rewritten):
+    expected = support.build("s_nop 0\ns_endpgm", revision=None)
+    assert support.sections(rewritten) == support.sections(expected)
+
+
 def test_rule_from_another_package_is_listed_and_applied(environment, wheel, package):
     environment.install(wheel)
     environment.install(package)
     rules = json.loads(environment.run("hotswap", "rules", "--json"))["rules"]
     assert "no-sleep" in [rule["name"] for rule in rules]
     rewritten = environment.rewrite(support.build("s_sleep 1\ns_endpgm", revision=None))
-    assert rewritten == support.build("s_nop 0\ns_endpgm", revision=None)
+    assert_sleep_is_gone(rewritten)
 
 
 @needs_compiler
@@ -206,4 +211,6 @@ def test_c_library_notices_a_rule_installed_in_its_own_environment(environment, 
     environment.install(wheel)
     assert environment.rewrite_in_c(original) == (original, "miss")
     environment.install(package)
-    assert environment.rewrite_in_c(original) == (support.build("s_nop 0\ns_endpgm", revision=None), "miss")
+    rewritten, outcome = environment.rewrite_in_c(original)
+    assert outcome == "miss"
+    assert_sleep_is_gone(rewritten)

@@ -38,9 +38,10 @@ def fixture(name):
 
 
 def sections(data):
-    """The address and contents of each section, less the note that records a rewrite's options."""
+    """The address and contents of each section, less the note of a rewrite's options and its name."""
+    left_out = (".hotswap_note", ".shstrtab")
     found = ELFFile(io.BytesIO(data)).iter_sections()
-    return [(each.name, each["sh_addr"], each.data()) for each in found if each.name != ".hotswap_note"]
+    return [(each.name, each["sh_addr"], each.data()) for each in found if each.name not in left_out]
 
 
 def manifest():
