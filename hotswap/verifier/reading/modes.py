@@ -13,6 +13,7 @@ from hotswap.verifier.reading.image import decoded
 
 Values = frozenset[int]
 ZERO: Values = frozenset({0})
+ONLY: list[Values] = [frozenset({mode}) for mode in range(256)]  # shared, so that each is hashed once
 # Stands for a mode that could be anything: each role in each bank, both alike and unlike the other roles.
 ANY_BANKS: Values = frozenset({0x00, 0x55, 0xAA, 0xFF, 0x1B, 0x6C, 0xB1, 0xC6})
 
@@ -80,7 +81,7 @@ class Settings:
     def _banks_written(self, index: int) -> Values | None:
         name, words = self._image.name(index), self._image.words(index)
         if name == "s_set_vgpr_msb":
-            return frozenset({words[0] & 0xFF})
+            return ONLY[words[0] & 0xFF]
         register, field = register_field(words[0])
         if name == "UNKNOWN":
             return ANY_BANKS

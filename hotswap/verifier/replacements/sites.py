@@ -12,6 +12,7 @@ from hotswap.verifier.reading.image import decoded
 from hotswap.verifier.reading.modes import Settings, Values
 from hotswap.verifier.reading.registers import ACTIVITIES, ORDINARY, Registers, register_name
 from hotswap.verifier.replacements.equivalence import Difference, Proof, Words, insertion, prefixes
+from hotswap.verifier.replacements.renamings import IS_MATRIX, forget, recall, remember
 from hotswap.verifier.replacements.splits import is_plain_split
 from hotswap.verifier.replacements.unforeseen import IS_FILLER
 
@@ -39,6 +40,12 @@ class Lookahead(NamedTuple):
             self.words.append(words)
         return tuple(self.words[:count])
 
+    def each(self) -> Iterator[Words]:
+        yield from self.words
+        for words in self.more:
+            self.words.append(words)
+            yield words
+
 
 class Sites:
     def __init__(self, control: Control) -> None:
@@ -52,10 +59,19 @@ class Sites:
         key = image.words(index), self.settings.banks.at(index), 1 in self.settings.expert.at(index)
         if len(_proofs) > MEMO_LIMIT:
             _proofs.clear()
+            forget()
         known = _proofs.setdefault(key, {})
         for length in sorted(known):
             proof = known[length].get(lookahead.first(length))
             if proof and not self._objection(index, previous, proof):
+                return length
+
+        original, (mode, *other_modes), is_expert = key
+        is_shared = IS_MATRIX[image.opcodes[index]] and not other_modes
+        if is_shared and (recalled := recall(original, mode, is_expert, lookahead.each())):
+            length, proof = recalled
+            known.setdefault(length, {})[lookahead.first(length)] = proof
+            if not self._objection(index, previous, proof):
                 return length
 
         longest = LONGEST if is_foreseen(image.instruction(index)) else LONGEST_UNFORESEEN
@@ -67,6 +83,8 @@ class Sites:
                     early = early if self._objection(index, previous, verdict) else length
                     continue
                 known.setdefault(length, {})[following[:length]] = verdict
+                if is_shared:
+                    remember(original, mode, is_expert, following[:length], verdict)
                 if not (objection := self._objection(index, previous, verdict)):
                     return length
                 verdict = Difference(objection, verdict.clobbered.bit_count() - ORDINARY.bit_length())
