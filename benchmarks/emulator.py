@@ -31,6 +31,9 @@ for name, stepping in map(str.split, sys.argv[2:]):
     data = (objects / f"{name}.co").read_bytes()
     data = hotswap.rewrite(data).data if stepping == "a0" else data
     for grid in ((1, 1), (4, 4)):  # The first launch only finishes the imports.
+        for each in vars(sys.modules["hotswap.emulator.steps"]).values():  # Decoding is to count.
+            if hasattr(each, "cache_clear"):
+                each.cache_clear()
         start = time.process_time()
         run = launch(
             data, "gemm", grid=grid, block=32 * gemm["waves"], args=[*stored, c, m, n, k, None, None],

@@ -56,13 +56,13 @@ class Region:
 
     def _offsets(self, addresses: Addresses, size: int, access: str) -> Addresses:
         offsets = addresses - self._base if self.base else addresses
-        self._check(offsets, size, len(self.data), access)
+        if offsets.item(offsets.argmax()) + size > len(self.data):
+            raise self._overrun(offsets, size, len(self.data), access)
         return offsets
 
-    def _check(self, offsets: Addresses, size: int, limit: int, access: str) -> None:
-        if offsets.item(offsets.argmax()) + size > limit:
-            offset = offsets.view(np.int64)[offsets.argmax()]
-            raise Fault(f"a {size}-byte {access} at offset {offset} of {self.name}, which has {limit} bytes")
+    def _overrun(self, offsets: Addresses, size: int, limit: int, access: str) -> Fault:
+        offset = offsets.view(np.int64)[offsets.argmax()]
+        return Fault(f"a {size}-byte {access} at offset {offset} of {self.name}, which has {limit} bytes")
 
 
 class Scratch(Region):
@@ -71,7 +71,8 @@ class Scratch(Region):
     def _offsets(self, addresses: Addresses, size: int, access: str) -> Addresses:
         lanes, share = addresses >> SCRATCH_LANE_SHIFT & LANES - 1, len(self.data) // LANES
         offsets = (addresses - (lanes << SCRATCH_LANE_SHIFT) - self.base).astype(np.uint64)
-        self._check(offsets, size, share, access)
+        if highest(offsets) + size > share:
+            raise self._overrun(offsets, size, share, access)
         return (offsets + lanes * share).astype(np.uint64)
 
 

@@ -1,7 +1,7 @@
 """Instructions as the launcher runs them: each is decoded and classified once."""
 
 import re
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 from hotswap.elf import CodeObject
@@ -16,6 +16,7 @@ from hotswap.isa.operands import SGPR_SELECTORS
 from hotswap.isa.timing import TAKES_NO_SURE_TIME, matrix_cycles
 
 _LONGEST_INSTRUCTION = 20
+_KEPT_STEPS = 1 << 13
 _COUNTER_WAIT = re.compile(r"s_wait_(\w+cnt)")
 _STARTS_HAZARD = (NEEDS_FOLLOWER | NEIGHBOURS[0].producers | NEIGHBOURS[1].producers).tobytes()
 COUNTERS = ("loadcnt", "storecnt", "dscnt", "kmcnt", "asynccnt", "tensorcnt")
@@ -96,7 +97,6 @@ class Steps(dict[tuple[int, int], Step]):
 
     def __init__(self, code_object: CodeObject, image: Region) -> None:
         self._sections, self._image = code_object.code_sections, image
-        self._shared: dict[Instruction, Step] = {}
 
     def __missing__(self, key: tuple[int, int]) -> Step:
         address, bank_mode = key[0] - self._image.base, key[1]
@@ -104,13 +104,21 @@ class Steps(dict[tuple[int, int], Step]):
         if address < 0 or address % 4 or address + 4 > end:
             raise Fault(f"the next instruction would be at {address:#x}, where there is no code")
         words = self._image.data[address : min(address + _LONGEST_INSTRUCTION, end & ~3)].view("<u4").tolist()
-        instruction = decode(words, bank_mode)
-        if instruction.opcode.unit is Unit.UNKNOWN:
+        step = _decoded_step(tuple(words), bank_mode)
+        if step is None:
             raise NotModelled(f"the next word, {words[0]:#010x} at {address:#x}, is not a known instruction")
-        if (step := self._shared.get(instruction)) is None:
-            step = self._shared[instruction] = Step(instruction)
         self[key] = step
         return step
+
+
+# A step depends on its instruction alone, so equal instructions share one, even between launches.
+_shared_step = lru_cache(maxsize=_KEPT_STEPS)(Step)
+
+
+@lru_cache(maxsize=_KEPT_STEPS)
+def _decoded_step(words: tuple[int, ...], bank_mode: int) -> Step | None:
+    instruction = decode(words, bank_mode)
+    return None if instruction.opcode.unit is Unit.UNKNOWN else _shared_step(instruction)
 
 
 def first_register(registers: int) -> str:

@@ -7,8 +7,6 @@ kernels allow. They also count on a change of banks to outlast an ordinary VALU 
 
 from collections import deque
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 
 from hotswap.emulator.checks.counters import Operation
 from hotswap.emulator.steps import VECTORS, Step, first_register
@@ -79,10 +77,11 @@ class ExpertMode:
             return
         if not self._readers:
             return
-        readers = [reader for reader in self._readers if reader.ready > self._cycle]
-        if not readers or (counter == "vm_vsrc" and limit == 0):
+        # Readers become ready in the order of their issue.
+        if self._readers[-1].ready <= self._cycle or (counter == "vm_vsrc" and limit == 0):
             self._readers, self._being_read = [], 0
             return
+        readers = [reader for reader in self._readers if reader.ready > self._cycle]
         is_one_unit = len({reader.step.unit for reader in readers}) == 1
         is_counted = counter in _IMPLY_VM_VSRC and any(counter in reader.step.counters for reader in readers)
         if counter == "vm_vsrc" or (is_counted and is_one_unit):
@@ -108,7 +107,8 @@ class ExpertMode:
         if not self._results:
             return
         unwritten = [result for result in self._results if result.ready > self._cycle]
-        self._results = deque(unwritten, maxlen=_MOST_RESULTS)
+        if len(unwritten) < len(self._results):
+            self._results = deque(unwritten, maxlen=_MOST_RESULTS)
         for result in unwritten:
             if early := step.touches & result.registers & VECTORS:
                 raise Fault(
@@ -126,4 +126,6 @@ class ExpertMode:
 
     def _keep_readers(self, readers: list[_Reader]) -> None:
         self._readers = readers
-        self._being_read = reduce(or_, (reader.step.late_reads for reader in readers), 0)
+        self._being_read = 0
+        for reader in readers:
+            self._being_read |= reader.step.late_reads

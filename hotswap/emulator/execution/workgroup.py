@@ -104,8 +104,10 @@ class LdsView:
 
     def write(self, addresses: Addresses, data: Bytes) -> None:
         if may_be_masked(addresses):
-            kept = ~is_masked(addresses)
-            addresses, data = addresses[kept], data[kept]
+            (kept,) = (~is_masked(addresses)).nonzero()
+            if not len(kept):
+                return
+            addresses, data = addresses[kept], data.take(kept, axis=0)
         if len(addresses):
             self._note(addresses, data.shape[1], is_write=True)
             self._workgroup.lds.write(addresses, data)

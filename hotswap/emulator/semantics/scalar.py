@@ -132,7 +132,15 @@ def prepare(instruction: Instruction) -> Action | None:
         if target is not None:
             wave.write_scalar(target, result)
 
-    return run
+    if not isinstance(target, Sgpr) or target.count > 1 or target.index == NULL.index:
+        return run
+    index = target.index
+
+    def run_into_one_register(wave: Wave) -> None:
+        result, scc = compute(wave)
+        wave.scc, wave.sgprs[index] = bool(scc), result & WORD
+
+    return run_into_one_register
 
 
 def _reader(operand: Operand, width: int, signed_bits: int) -> Callable[[Wave], int]:

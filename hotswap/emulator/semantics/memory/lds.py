@@ -28,6 +28,7 @@ from hotswap.isa.hardware import LANES, LARGEST_LDS
 
 _ADDTID_ADDRESS = 0xFFFFF
 _MASKED_ADDRESS = 0x7FFFFFFF
+_FIRST_MASKED, _MASKED_COUNT = np.array(_MASKED_ADDRESS, U64), np.array(LARGEST_LDS, U64)
 _LANE = np.arange(LANES)
 
 
@@ -56,7 +57,8 @@ def prepare(instruction: Instruction) -> Action | None:
 
 def is_masked(addresses: Addresses) -> NDArray[np.bool_]:
     """The hardware drops a write outside LDS, and Triton masks lanes by giving them one such address."""
-    return (addresses >= _MASKED_ADDRESS) & (addresses < _MASKED_ADDRESS + LARGEST_LDS)
+    masked: NDArray[np.bool_] = addresses - _FIRST_MASKED < _MASKED_COUNT  # A lower address wraps around.
+    return masked
 
 
 def may_be_masked(addresses: Addresses) -> bool:

@@ -58,7 +58,7 @@ def prepare(instruction: Instruction) -> Action | None:
     def multiply(wave: Wave) -> None:
         lanes = wave.sgprs[EXEC_LO.index]
         if lanes == WORD:
-            wave.vgprs[d] = layout.registers(rounding(wave, a(wave) @ b(wave).T + c(wave)))
+            wave.vgprs[d] = layout.registers(rounding(wave, a(wave).dot(b(wave).T) + c(wave)))
         elif lanes:
             raise Fault(f"{instruction.name} needs every lane, but EXEC is {lanes:#010x}")
 
