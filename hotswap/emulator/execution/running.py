@@ -50,7 +50,11 @@ class RunningWave(Wave):
         """Run `count` instructions, or until the wave ends or has to wait for others."""
         self._gives_way = False
         counters, spacing, a0, expert = self._counters, self._spacing, self._a0, self._expert
-        vgpr_count = len(self.vgprs)
+        vgpr_count, slow_matrix, hardware_registers = (
+            len(self.vgprs),
+            self._slow_matrix,
+            self.hardware_registers,
+        )
         for _ in range(count):
             pc = self.pc
             step = steps[pc, self.bank_mode]
@@ -59,7 +63,7 @@ class RunningWave(Wave):
                 self._check_after_mode_write(step)
             if step.vgprs_needed > vgpr_count:
                 raise Fault(f"the kernel's descriptor allocates only {vgpr_count} VGPRs")
-            is_expert = self.hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
+            is_expert = hardware_registers[HW_REG_WAVE_SCHED_MODE] & 3 == EXPERT_MODE
             if spacing.is_waiting or step.starts_hazard:
                 spacing.check(step, is_expert)
             if a0:
@@ -72,8 +76,8 @@ class RunningWave(Wave):
                 self._lds_view.operation = operation if "dscnt" in step.counters else None
             if is_expert:
                 expert.check(step, operation)
-                if a0 and (self._slow_matrix.pending or step.is_matrix):
-                    self._slow_matrix.check(step)
+                if a0 and (slow_matrix.pending or step.is_matrix):
+                    slow_matrix.check(step)
             if operation:
                 for counter in step.counters:
                     counters.add(counter, operation)

@@ -106,7 +106,7 @@ def locator(instruction: Instruction) -> Locate:
             own = read_registers(wave, vector, lanes).view(U64)[:, 0]
         else:
             own = read_register(wave, vector.index, lanes).view(I32).astype(I64) * scale
-        addresses = own.astype(U64)
+        addresses = own.astype(U64, copy=False)  # Each of those is a fresh array.
         if shared := wave.read_scalar(base) + offset & ADDRESS_MASK:
             addresses += np.uint64(shared)
         if is_scratch:

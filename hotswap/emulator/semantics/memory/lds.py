@@ -91,7 +91,10 @@ def _locator(instruction: Instruction) -> Locate:
             ((wave.sgprs[M0.index] + 4 * lanes & _ADDTID_ADDRESS) + offset).astype(np.uint64),
         )
     register = instruction.vgpr("addr").index
-    return lambda wave, lanes: (wave.lds, _addresses(wave, register, lanes, offset))
+    if not offset:
+        return lambda wave, lanes: (wave.lds, read_register(wave, register, lanes).astype(U64))
+    word = _as_word(offset)
+    return lambda wave, lanes: (wave.lds, (read_register(wave, register, lanes) + word).astype(U64))
 
 
 def _two_addresses(instruction: Instruction) -> Action:
