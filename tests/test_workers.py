@@ -51,7 +51,20 @@ import os, signal, sys, hotswap.cli
 from hotswap.api.trees import sharing
 
 sharing.SHARE_BYTES, sharing.cores = 1, lambda: 2
-os.register_at_fork(after_in_child=lambda: os.killpg(0, signal.SIGINT))
+os.register_at_fork(after_in_parent=lambda: os.killpg(0, signal.SIGINT))
+sys.exit(hotswap.cli.main())
+"""
+INTERRUPTED_IN_SHUTDOWN = """
+import os, signal, sys, hotswap.cli
+from concurrent.futures import ProcessPoolExecutor
+from hotswap.api.trees import sharing
+
+def shutdown(self, real=ProcessPoolExecutor.shutdown, **options):
+    os.killpg(0, signal.SIGINT)
+    real(self, **options)
+    open("finished", "w").close()
+
+sharing.SHARE_BYTES, sharing.cores, ProcessPoolExecutor.shutdown = 1, lambda: 2, shutdown
 sys.exit(hotswap.cli.main())
 """
 
@@ -68,6 +81,7 @@ def script(text, *arguments):
         [sys.executable, "script.py", *arguments],
         capture_output=True,
         text=True,
+        timeout=120,  # so that a hang is a failure
         start_new_session=True,
         # A test run started in the background inherits SIGINT as ignored.
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -102,6 +116,14 @@ def test_worker_killed_between_tasks_fails_none_and_errors_come_back():
 def test_worker_ignores_ctrl_c_while_it_starts():
     done = script(INTERRUPTED_IN_SPAWN)
     assert (done.returncode, done.stdout, done.stderr) == (0, "0\n", "")
+
+
+def test_ctrl_c_lets_a_search_finish_stopping_its_processes():
+    for name in "ab":
+        Path("in", name).write_text("text")
+    done = script(INTERRUPTED_IN_SHUTDOWN, "scan", "in")
+    assert (done.returncode, done.stderr) == (130, "hotswap: interrupted\n")
+    assert Path("finished").exists()
 
 
 def test_ctrl_c_while_a_search_forks_is_one_line():

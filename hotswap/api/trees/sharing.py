@@ -42,9 +42,11 @@ def audits(prefix: str, entries: list[walk.Entry], options: Options, exclude: Ex
             for answers in searches:
                 found |= answers
         finally:
-            pool.shutdown(cancel_futures=True)
-            for orphan in lazy.multiprocessing.active_children():  # of a pool that could start only some
-                orphan.kill()
+            # A shutdown that Ctrl-C cuts short leaves processes waiting, and the exit waiting for them.
+            with lazy.workers.interrupts_held():
+                pool.shutdown(cancel_futures=True)
+                for orphan in lazy.multiprocessing.active_children():  # of a pool that could start only some
+                    orphan.kill()
     return found
 
 
